@@ -1,0 +1,3 @@
+from kvcliff.cli import main
+
+main()

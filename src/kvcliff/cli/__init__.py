@@ -1,0 +1,42 @@
+"""The `kvcliff` command. Each subcommand is the function `command` of the module named after it."""
+
+import importlib
+import sys
+
+import typer
+
+from kvcliff import __version__
+from kvcliff.errors import reported_plainly
+
+COMMANDS = (
+    "init", "run", "plan", "rerun", "doctor", "setup", "investigate", "gate", "diff", "import",
+    "archive", "verify",
+)  # fmt: skip
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"kvcliff {__version__}")
+        raise typer.Exit
+
+
+def _top(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    """Find the KV cache size at which an on-device LLM goes wrong, and why.
+
+    Commands work on the study in the current folder.
+    """
+
+
+def main() -> None:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_top)
+    asked = [name for name in COMMANDS if name in sys.argv[1:2]]
+    for name in asked or COMMANDS:  # load only what is asked for: `plan` must stay light
+        module = importlib.import_module(f"{__name__}.{'import_' if name == 'import' else name}")
+        app.command(name, context_settings=getattr(module, "CONTEXT", None))(module.command)
+    with reported_plainly():
+        app(prog_name="kvcliff")

@@ -1,0 +1,14 @@
+"""The keys of `bundle: {export: coreai, ...}` that change what is exported."""
+
+from typing import Annotated, Literal
+
+from kvcliff.config.base import AnyCase, Positions, Section
+
+
+class ExportOptions(Section):
+    dtype: Annotated[Literal["fp32", "fp16"], AnyCase] = "fp32"  # of activations, state and logits
+    attention: Annotated[Literal["native", "fp32"], AnyCase] = "native"
+    weights: Annotated[Literal["native", "int8"], AnyCase] = "native"  # int8 in blocks of 32
+    min_capacity: Positions | None = None  # the declared range of the KV length
+    max_capacity: Positions | None = None
+    fixed_capacity: Positions | None = None  # a static KV length

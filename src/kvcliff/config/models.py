@@ -1,0 +1,106 @@
+"""The `models` section."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from kvcliff.config.base import AnyCase, Line, Name, Section, TokenId
+from kvcliff.config.export import ExportOptions
+from kvcliff.records import Precision
+
+
+class Location(Section):
+    """A Hugging Face repository, or a local folder."""
+
+    repo: Line | None = None
+    revision: Line | None = None
+    path: Line | None = None  # a folder inside the repository
+    dir: Line | None = None
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if (self.repo is None) == (self.dir is None):
+            raise ValueError("give either `repo` or `dir`")
+        if self.dir and (self.revision or self.path):
+            raise ValueError("`revision` and `path` go with `repo`, not with `dir`")
+        return self
+
+
+class AheadOfTime(Section):
+    """Compile the bundle's asset with `xcrun coreai-build` before it runs."""
+
+    architecture: Line
+    platform: Literal["iOS", "macOS"] = "iOS"
+    preferred_compute: Literal["gpu", "neural-engine", "none"] = "gpu"
+    expect_frequent_reshapes: bool = False
+
+
+class Bundle(ExportOptions):
+    """What the runner loads: an export of the source, a repository's folder, or a local folder."""
+
+    export: Annotated[Literal["coreai"], AnyCase] | None = None
+    python: Line | None = None  # the exporter's interpreter
+    repo: Line | None = None
+    revision: Line | None = None
+    path: Line | None = None
+    dir: Line | None = None
+    aot: AheadOfTime | None = None
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if [self.export, self.repo, self.dir].count(None) != 2:
+            raise ValueError("give exactly one of `export`, `repo` and `dir`")
+        if not self.repo and (self.revision or self.path):
+            raise ValueError("`revision` and `path` go with `repo`")
+        stray = sorted(self.model_fields_set & {*ExportOptions.model_fields, "python"})
+        if stray and not self.export:
+            raise ValueError(f"`{stray[0]}` goes with `export: coreai`")
+        return self
+
+    @property
+    def location(self) -> Location | None:
+        if self.export:
+            return None
+        return Location(repo=self.repo, revision=self.revision, path=self.path, dir=self.dir)
+
+    @property
+    def export_options(self) -> ExportOptions:
+        return ExportOptions.model_validate(self.model_dump(include=set(ExportOptions.model_fields)))
+
+
+class PublishedReference(Section):
+    prompt_ids: list[TokenId] = Field(min_length=1)
+    token_ids: list[TokenId] = Field(min_length=1)
+    margins: list[Annotated[float, Field(ge=0, le=1)]]
+
+    @model_validator(mode="after")
+    def _one_margin_each(self) -> Self:
+        if len(self.margins) != len(self.token_ids):
+            raise ValueError(f"{len(self.token_ids)} token_ids need as many margins, not {len(self.margins)}")
+        return self
+
+
+class PublishedOracle(Section):
+    """Someone else's greedy fp32 tokens, used in place of the source's weights."""
+
+    credit: str = Field(min_length=1)
+    references: list[PublishedReference] = Field(min_length=1)
+
+
+class Model(Section):
+    source: Location | None = None
+    bundle: Bundle | None = None
+    precision: Annotated[Precision, AnyCase] = "int8"
+    oracle: PublishedOracle | None = None
+    trust_remote_code: bool = False
+    python: Line | None = None  # the oracle's interpreter
+    bytes_per_token: float | None = Field(default=None, gt=0)
+    variant_of: Name | None = None
+
+    @model_validator(mode="after")
+    def _can_run_and_be_judged(self) -> Self:
+        if self.source is None and not (self.oracle and self.bundle and self.bundle.location):
+            raise ValueError("give a `source`; only a ready `bundle` with a published `oracle` needs none")
+        if self.trust_remote_code and self.source and self.source.repo and not self.source.revision:
+            raise ValueError("`trust_remote_code` needs a `revision` in `source`: the commit that you read")
+        return self

@@ -1,0 +1,7 @@
+"""The `reported` section: figures from a public report."""
+
+from kvcliff.config.base import Section
+
+
+class Report(Section):
+    source: str

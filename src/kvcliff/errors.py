@@ -1,0 +1,40 @@
+"""Failures that are the user's to fix. They are shown as one message, with no traceback."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+EXIT_NOT_SET_UP = 69  # EX_UNAVAILABLE
+EXIT_NOT_NOW = 75  # EX_TEMPFAIL
+
+
+class KvcliffError(Exception):
+    """Says what is wrong and what to do about it."""
+
+    exit_code = 1
+
+
+class NotNow(KvcliffError):
+    """The target is set up but locked, unplugged or busy. Never a verdict."""
+
+    exit_code = EXIT_NOT_NOW
+
+
+class NotSetUp(KvcliffError):
+    """The target cannot run from this machine, so its cells are skipped."""
+
+    exit_code = EXIT_NOT_SET_UP
+
+
+@contextlib.contextmanager
+def reported_plainly() -> Iterator[None]:
+    """Ends the program with one message for a user's error, or for one such as a full disk."""
+    try:
+        yield
+    except KvcliffError as error:
+        print(f"kvcliff: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        print(f"kvcliff: {error.strerror or error}{place}. Fix that and run again.", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,24 @@
+"""Stable hashes. Stored keys depend on them, so their input encoding never changes."""
+
+import hashlib
+import json
+from pathlib import Path
+
+KEY_LENGTH = 20
+
+
+def sha256_of(value: object) -> str:
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def key_of(value: object) -> str:
+    return sha256_of(value)[:KEY_LENGTH]
+
+
+def sha256_of_file(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""Verdicts from token ids. Pure: no device, no torch, no files."""

@@ -1,0 +1,49 @@
+"""The judge's input and output."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kvcliff.oracle.data import Reference, Score
+from kvcliff.records import Identity, ModelFacts, Record, Settings, TargetFacts
+
+Verdict = Literal[
+    "exact", "drift", "plausible", "suspect", "corrupt", "truncated", "capped", "flaky",
+    "refused", "crashed", "hung", "not-run",
+]  # fmt: skip
+
+PASSING: frozenset[Verdict] = frozenset({"exact", "drift", "plausible"})
+NO_OUTPUT: frozenset[Verdict] = frozenset({"refused", "crashed", "hung", "not-run"})
+
+
+@dataclass(frozen=True)
+class Case:
+    """Every attempt at one cell on one target identity, with what the oracle knows of them."""
+
+    target: str
+    identity: Identity
+    settings: Settings
+    prompt_ids: tuple[int, ...]
+    records: Sequence[Record]  # at least one, in any order
+    model_facts: ModelFacts
+    target_facts: TargetFacts
+    reference: Reference | None = None
+    scores: Mapping[tuple[int, ...], Score] = field(default_factory=dict)  # by output
+    target_is_current: bool = True  # the target has this identity now
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    reason: str  # one sentence
+    record: Record  # the attempt that the figures below describe
+    first_divergence: int | None = None
+    onset: int | None = None  # where the fault starts
+    symptom: str | None = None
+    max_gap: float | None = None
+    mean_gap: float | None = None
+    min_margin: float | None = None  # the oracle's narrowest choice along the output
+    tokens_per_s: float | None = None
+    ceiling_tokens_per_s: float | None = None
+    impossible_speed: bool = False
+    reference_agreement: str | None = None  # "24/24" tokens shared with the `reference:` target

@@ -1,0 +1,14 @@
+"""Bounds well above real use, so that a typo or a runaway runner is refused quickly."""
+
+MIB = 1 << 20
+
+CONFIG_BYTES = 4 * MIB
+CONFIG_NODES = 1_000_000  # after YAML aliases are expanded
+RUNS = 100_000  # cells times repeats
+CAPACITY = 1 << 24
+REPEATS = 1000
+NAME_LENGTH = 200
+PROBE_BYTES = 1 * MIB
+RESULT_BYTES = 16 * MIB
+STORED_LOG_BYTES = 4 * MIB  # a longer log keeps its head and its tail
+RAW_LOG_BYTES = 1024 * MIB  # a runner that prints more is stopped

@@ -1,0 +1,1 @@
+"""Fixing a repository revision or a local folder to exact content."""

@@ -1,0 +1,45 @@
+"""Where a study keeps its files. `results/` is shared through git; `.kvcliff/` can be rebuilt."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path = field(default_factory=Path.cwd)
+    config_name: str = "config.yaml"
+
+    @property
+    def config(self) -> Path:
+        return self.root / self.config_name
+
+    @property
+    def results(self) -> Path:
+        return self.root / "results"
+
+    @property
+    def ledger(self) -> Path:
+        return self.results / "ledger"
+
+    @property
+    def pins(self) -> Path:
+        return self.results / "pins"
+
+    @property
+    def oracle(self) -> Path:
+        return self.results / "oracle"
+
+    @property
+    def imports(self) -> Path:
+        return self.results / "imports"
+
+    @property
+    def work(self) -> Path:
+        return self.root / ".kvcliff"
+
+    def path(self, text: str) -> Path:
+        """A path from the config: relative to the study, with `~` expanded."""
+        return self.root / Path(text).expanduser()
+
+    def shown(self, path: Path) -> str:
+        return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)

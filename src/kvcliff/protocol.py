@@ -1,0 +1,58 @@
+"""Runner protocol 1, as the pipeline reads it. docs/protocol.md describes it for runner authors."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, StrictInt
+
+PROTOCOL = 1
+
+Strategy = Literal["fixed", "growing"]
+CompileCache = Literal["warm", "evicted"]
+Engine = Literal["pipelined", "sequential"]
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Probe(BaseModel):
+    """What `probe` prints. It holds the device's raw id, so it is never stored."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    device: str = Field(min_length=1)
+    os_build: str
+    compiler: str
+    runtime: str
+    runner: str | None = None
+    compile_cache: bool = True
+    device_model: str | None = None  # a product name such as iPhone18,1; safe to share
+    private: list[str] = []  # names and serials to remove from the log
+    planted: bool = False  # a simulated device or a deliberate fault: never `measured`
+
+
+class Request(BaseModel):
+    protocol: int = PROTOCOL
+    run_id: str
+    bundle: str
+    bundle_id: str  # changes whenever the folder's content does
+    prompt_ids: list[int]
+    tokens: int
+    capacity: int
+    strategy: Strategy
+    compile_cache: CompileCache
+    temperature: float
+    ballast_mib: int
+    engine: Engine
+    turns: int
+
+
+class Result(BaseModel):
+    protocol: Literal[1]
+    run_id: str
+    status: Literal["ok", "refused"]
+    token_ids: list[StrictInt] = []
+    bound_capacity: Annotated[StrictInt, Field(ge=0)] | None = None
+    stop_reason: Literal["length", "eos"] | None = None
+    ttft_s: Seconds | None = None
+    decode_s: Seconds | None = None
+    message: str | None = None
+    turns: int | None = None  # how many turns really ran
+    details: dict[str, JsonValue] = {}  # thermal state, free memory, time per token, GPU errors

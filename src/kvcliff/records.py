@@ -1,0 +1,117 @@
+"""What the ledger stores about one attempt at a cell, and the keys that decide what must run."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+from kvcliff.hashing import key_of
+from kvcliff.protocol import PROTOCOL, CompileCache, Engine, Strategy
+
+RECORD_FORMAT = 1
+
+Precision = Literal["fp32", "fp16", "int8", "int4"]
+Status = Literal["ok", "refused", "crashed", "hung"]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Settings(Frozen):
+    """How a cell runs. Keys leave out default values, so a new setting keeps old records valid."""
+
+    capacity: int
+    tokens: int = 24
+    strategy: Strategy = "fixed"
+    compile_cache: CompileCache = "warm"
+    temperature: float = 0.0
+    fill: int = 0
+    ballast_mib: int = 0
+    engine: Engine = "pipelined"
+    turns: int = 1
+
+
+class Cell(Frozen):
+    """One point of the matrix, by the names in the config."""
+
+    model: str
+    target: str
+    prompt: str
+    settings: Settings
+    repeats: int = 1
+
+
+class Identity(Frozen):
+    """A target as probed. A change in any field but `device_model` makes its cells run again."""
+
+    device: str  # a hash of the device's id
+    os_build: str
+    compiler: str
+    runtime: str
+    runner: str = ""
+    device_model: str = ""
+
+    @property
+    def key(self) -> str:
+        return key_of([self.device, self.os_build, self.compiler, self.runtime, self.runner])
+
+
+class ModelFacts(Frozen):
+    """What judging needs to know of a model, kept so that a record outlives its config entry."""
+
+    bundle_id: str
+    source_id: str | None = None  # None: no weights to score with
+    precision: Precision = "int8"
+    vocab_size: int | None = None
+    context: int | None = None
+    eos_ids: tuple[int, ...] = ()
+    bytes_per_token: float | None = None
+    variant_of: str | None = None
+
+
+class TargetFacts(Frozen):
+    planted: bool = False  # its rows are never `measured`
+    control: bool = False  # a planted fault: the run fails if it passes
+    bandwidth_gb_s: float | None = None
+    reference: str | None = None
+    variant_of: str | None = None
+
+
+class Record(Frozen):
+    format: int = RECORD_FORMAT
+    run_id: str
+    run_key: str
+    cell_key: str
+    model: str
+    target: str
+    prompt: str
+    settings: Settings
+    repeat: int = 0
+    prompt_ids: tuple[int, ...]
+    identity: Identity
+    model_facts: ModelFacts
+    target_facts: TargetFacts = TargetFacts()
+    bundle_sha256: str = ""  # of the manifest of the files that really ran
+    started: str  # UTC, ISO 8601
+    duration_s: float = 0.0
+    status: Status
+    token_ids: tuple[int, ...] = ()
+    bound_capacity: int | None = None
+    stop_reason: Literal["length", "eos"] | None = None
+    ttft_s: float | None = None
+    decode_s: float | None = None
+    turns: int | None = None
+    message: str = ""
+    details: dict[str, JsonValue] = {}
+    log_sha256: str = ""
+    kvcliff: str = ""
+
+
+def cell_key(bundle_id: str, target: str, prompt_key: str, settings: Settings) -> str:
+    """`prompt_key` is `key_of` the prompt's ids, which already show `fill`."""
+    changed = settings.model_dump(exclude_defaults=True, exclude={"fill"})
+    return key_of([bundle_id, target, prompt_key, changed])
+
+
+def run_key(cell: str, identity_key: str, repeat: int) -> str:
+    return key_of([cell, identity_key, repeat, PROTOCOL])

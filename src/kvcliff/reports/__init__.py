@@ -1,0 +1,1 @@
+"""Renderings of the verdict table. They never recompute it."""

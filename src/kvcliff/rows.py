@@ -1,0 +1,79 @@
+"""The verdict table. The fields of `Row` are the columns of results/verdicts.csv, in order."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kvcliff.judge.case import Case, Judgement, Verdict
+
+Evidence = Literal["measured", "imported", "reported", "planted"]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Row:
+    """One cell on one target identity. None is unknown, and stays so."""
+
+    model: str | None = None
+    target: str | None = None
+    prompt: str | None = None
+    capacity: int | None = None
+    strategy: str | None = None
+    compile_cache: str | None = None
+    tokens: int | None = None
+    os_build: str | None = None
+    compiler: str | None = None
+    bound_capacity: int | None = None
+    verdict: Verdict | None  # None: second-hand figures that say nothing about correctness
+    first_divergence: int | None = None
+    impossible_speed: bool = False
+    evidence: Evidence
+    current: bool  # in today's matrix, on the identity that the target has now
+    reason: str
+    runtime: str | None = None
+    runner: str | None = None
+    device: str | None = None
+    device_model: str | None = None
+    current_build: bool = False  # on the identity that the target has now, in the matrix or not
+    temperature: float | None = None
+    fill: int | None = None
+    ballast_mib: int | None = None
+    engine: str | None = None
+    turns: int | None = None
+    prompt_tokens: int | None = None
+    tokens_read: int | None = None
+    precision: str | None = None
+    variant_of: str | None = None
+    onset: int | None = None
+    symptom: str | None = None
+    max_gap: float | None = None
+    mean_gap: float | None = None
+    tokens_per_s: float | None = None
+    ceiling_tokens_per_s: float | None = None
+    ttft_s: float | None = None
+    reference_agreement: str | None = None
+    attempts: int = 0
+    failed_attempts: int = 0
+    run_ids: str = ""  # separated by spaces
+    last_run: str | None = None
+    bundle_id: str | None = None
+    cell_key: str | None = None
+    source: str | None = None  # where a second-hand row comes from
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A row with what stands behind it. Only rows that come from the ledger have a case."""
+
+    row: Row
+    case: Case | None = None
+    judgement: Judgement | None = None
+    text: str | None = None  # a second-hand row's output or log lines
+
+
+@dataclass(frozen=True)
+class Table:
+    entries: list[Entry]
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def rows(self) -> list[Row]:
+        return [entry.row for entry in self.entries]
