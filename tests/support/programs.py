@@ -1,0 +1,24 @@
+"""Tests that need an outside program skip where it is missing, but never in CI."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+
+
+def _missing(what):
+    if os.environ.get("CI"):
+        pytest.fail(f"CI must provide {what}")
+    pytest.skip(f"needs {what}")
+
+
+def needs(program):
+    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
+    return shutil.which(program, path=path) or _missing(program)
+
+
+def needs_path(path, remedy):
+    return path if Path(path).exists() else _missing(f"{path}: {remedy}")
