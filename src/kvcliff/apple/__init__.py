@@ -1,0 +1,1 @@
+"""Apple's tools, and the Swift runner that they build. Standard library only, as `host:` requires."""
