@@ -1,7 +1,53 @@
 """The thresholds of the judge: the config's `judge` section."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+
+from kvcliff.records import Precision
+
+Positive = Annotated[float, Field(gt=0)]
+_STRICT = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Limits(BaseModel):
+    """How far below the oracle's best logit the tokens of a healthy run lie."""
+
+    model_config = _STRICT
+
+    noise_gap: Positive  # up to here a gap is rounding; above it, a control must share it
+    max_gap: Positive  # one gap above this is corrupt
+    window_gap: Positive  # so are gaps that add up to more than this within one window
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.noise_gap > self.max_gap:
+            raise ValueError(f"`noise_gap` ({self.noise_gap:g}) must not be above `max_gap`; lower it too")
+        return self
 
 
 class Policy(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    """`benchmarks/accuracy` sets the defaults of fp16, int8 and int4 on one half of its outputs."""
+
+    model_config = _STRICT
+
+    fp32: Limits = Limits(noise_gap=0.01, max_gap=0.02, window_gap=0.04)
+    fp16: Limits = Limits(noise_gap=0.3, max_gap=0.5, window_gap=1.0)
+    int8: Limits = Limits(noise_gap=0.4, max_gap=0.6, window_gap=1.2)
+    int4: Limits = Limits(noise_gap=0.4, max_gap=12, window_gap=40)
+    window_tokens: int = Field(default=32, ge=1, le=4096)
+    control_factor: float = Field(default=3, gt=1)  # gaps this many times a control's are corrupt
+    sampled_odds: float = Field(default=1e-9, gt=0, lt=1)  # a sample less likely than this is corrupt
+    speed_factor: float = Field(default=4, gt=1)  # this many times the healthy speed is impossible
+    near_tie: float = Field(default=0.05, ge=0, le=1)  # warn of a narrower margin between probabilities
+
+    @field_validator("fp32", "fp16", "int8", "int4", mode="before")
+    @classmethod
+    def _keep_other_defaults(cls, value: object, info: ValidationInfo) -> object:
+        if isinstance(value, dict) and info.field_name:
+            return cls.model_fields[info.field_name].default.model_dump() | value
+        return value
+
+    def limits(self, precision: Precision) -> Limits:
+        limits: Limits = getattr(self, precision)
+        return limits

@@ -1,0 +1,178 @@
+"""What the oracle alone says of one output, before its length, capacity and control are weighed."""
+
+from collections.abc import Sequence
+from statistics import median
+from typing import NamedTuple
+
+from kvcliff.judge import symptoms
+from kvcliff.judge.case import Case, Verdict
+from kvcliff.judge.gaps import excess_gaps, first_above, least_gap, shared_prefix, window_sums
+from kvcliff.judge.policy import Policy
+from kvcliff.judge.sampling import unlikely_from
+from kvcliff.oracle.data import Score
+
+_SYMPTOM_TOKENS = 16
+
+
+class Finding(NamedTuple):
+    verdict: Verdict
+    reason: str  # a clause; the sentence is finished later
+    first_divergence: int | None = None
+    onset: int | None = None
+    symptom: str | None = None
+    score: Score | None = None
+    min_margin: float | None = None
+    worst_window: float = 0.0  # the largest sum of excess gaps in one window
+    heeds_control: bool = False  # the oracle is too blunt here, so leaving the control is a sign
+    needs_control: int = 0  # a `suspect` is cleared by a control that shares this many tokens
+    if_cleared: Verdict = "drift"
+
+
+def examine(ids: tuple[int, ...], case: Case, policy: Policy) -> Finding:
+    """`ids` is not empty."""
+    reference, score = case.reference, case.scores.get(ids)
+    matched = shared_prefix(ids, reference.token_ids) if reference else 0
+    greedy = not case.settings.temperature
+    if reference and matched == len(ids):
+        margin = min(reference.margins[:matched])
+        if greedy:
+            return Finding("exact", _all_equal(matched), min_margin=margin)
+        return Finding("plausible", "the sample is the oracle's own greedy output")
+
+    left_at = matched if greedy and reference and matched < len(reference.token_ids) else None
+    vocabulary = case.model_facts.vocab_size
+    if min(ids) < 0 or (vocabulary and max(ids) >= vocabulary):
+        at = next(at for at, token in enumerate(ids) if token < 0 or (vocabulary and token >= vocabulary))
+        reason = f"token {at} is id {ids[at]}, which is outside the vocabulary"
+        sign = symptoms.repeated_id(ids, at)
+        return Finding("corrupt", reason, left_at, at, sign.symptom if sign else None)
+    if score is None or not score.gaps:
+        return _unscored(ids, case, matched, left_at, policy)
+
+    finding = (
+        _greedy(ids, score, case, matched, left_at, policy) if greedy else _sampled(ids, score, case, policy)
+    )
+    if len(score.gaps) < len(ids) and finding.verdict != "corrupt":
+        reason = f"the oracle cannot read past token {len(score.gaps)}, the end of its context or vocabulary"
+        return Finding("suspect", reason, finding.first_divergence, score=score)
+    return finding
+
+
+def _all_equal(count: int) -> str:
+    return f"all {count} tokens equal the oracle's" if count > 1 else "the one token equals the oracle's"
+
+
+def _greedy(
+    ids: tuple[int, ...], score: Score, case: Case, matched: int, left_at: int | None, policy: Policy
+) -> Finding:
+    # The reference and the score round differently, so at a dead tie the reference is believed.
+    same = matched + shared_prefix(ids[matched:], score.best_ids[matched:])
+    first = left_at if left_at is not None else same if same < len(score.gaps) else None
+    base = Finding("exact", _all_equal(len(ids)), first, score=score, min_margin=min(score.margins))
+    if first is None:
+        return base
+
+    precision = case.model_facts.precision
+    limits = policy.limits(precision)
+    excess = excess_gaps(score, precision)
+    sums = window_sums(excess, policy.window_tokens)
+    base = base._replace(worst_window=max(sums))
+    single, window = first_above(excess, limits.max_gap), first_above(sums, limits.window_gap)
+    if single is not None or window is not None:
+        end = min(at for at in (single, window) if at is not None)
+        start = max(0, end - policy.window_tokens + 1)
+        notable = min(limits.max_gap, max(excess[start : end + 1])) / 2
+        onset = next(at for at in range(start, end + 1) if excess[at] >= notable)
+        if single is not None:
+            what = f"gaps to the oracle's best logit reach {max(score.gaps):.3g}"
+        else:
+            total = max(window_sums(score.gaps, policy.window_tokens))
+            what = (
+                f"gaps to the oracle's best logit add up to {total:.3g} within {policy.window_tokens} tokens"
+            )
+        reason = f"from token {onset} {what}, which {precision} rounding cannot explain"
+        symptom = name_symptom(ids, onset, score, case)
+        return base._replace(verdict="corrupt", reason=reason, onset=onset, symptom=symptom)
+
+    left = f"it leaves the oracle at token {first} with gaps up to {max(score.gaps):.3g}"
+    doubtful = [at for at, gap in enumerate(excess) if gap > limits.noise_gap]
+    if doubtful:
+        return base._replace(
+            verdict="suspect",
+            reason=f"{left}, which {precision} rounding can cause",
+            onset=doubtful[0],
+            heeds_control=True,
+            needs_control=doubtful[-1] + 1,
+        )
+    reason = f"{left}, within {precision} rounding"
+    return base._replace(verdict="drift", reason=reason, heeds_control=precision == "int4")
+
+
+def _sampled(ids: tuple[int, ...], score: Score, case: Case, policy: Policy) -> Finding:
+    temperature = case.settings.temperature
+    onset = unlikely_from(ids, score, temperature, case.model_facts, policy)
+    if onset is None:
+        reason = f"the oracle could have drawn this sample at temperature {temperature:g}"
+        return Finding("plausible", reason, score=score)
+    reason = f"from token {onset} the sample is too unlikely for temperature {temperature:g}"
+    return Finding("corrupt", reason, None, onset, name_symptom(ids, onset, score, case), score)
+
+
+def _unscored(ids: tuple[int, ...], case: Case, matched: int, left_at: int | None, policy: Policy) -> Finding:
+    model, reference = case.model_facts, case.reference
+    greedy = not case.settings.temperature
+    if reference and left_at is not None:
+        margin = reference.margins[left_at]
+        if least_gap(margin) > policy.limits(model.precision).max_gap:
+            reason = (
+                f"token {left_at} differs where the oracle's margin is {margin:.2g}, "
+                f"which {model.precision} rounding cannot explain"
+            )
+            return Finding("corrupt", reason, left_at, left_at, name_symptom(ids, left_at, None, case))
+
+    sign = symptoms.degenerate(ids, model.vocab_size, case.prompt_ids, model.eos_ids, matched)
+    if sign and (not greedy or (reference and left_at is not None and sign.start < len(reference.token_ids))):
+        return Finding(
+            "corrupt", f"from token {sign.start} it is not text", left_at, sign.start, sign.symptom
+        )
+    if not (reference.credit if reference else model.source_id is None):
+        return Finding("suspect", "the oracle has not scored this output; run again to score it", left_at)
+    if sign:
+        reason = (
+            f"from token {sign.start} it does not look like text, and only the source's weights can score it"
+        )
+        return Finding("suspect", reason, left_at, sign.start, sign.symptom, heeds_control=True)
+    if not greedy:
+        return Finding(
+            "plausible", "the sample's ids show no fault, but there are no weights to score them with"
+        )
+
+    open_ended = Finding("suspect", "", left_at, heeds_control=True, needs_control=len(ids))
+    if reference is None:
+        return open_ended._replace(reason="no oracle is published for this prompt", if_cleared="plausible")
+    if left_at is not None:
+        margin = reference.margins[left_at]
+        reason = f"it leaves the published oracle at token {left_at}, where the margin is {margin:.2g}"
+        return open_ended._replace(reason=reason, min_margin=min(reference.margins[: left_at + 1]))
+    reason = f"the first {matched} of {len(ids)} tokens equal the published oracle, which ends there"
+    return Finding("plausible", reason, min_margin=min(reference.margins), heeds_control=True)
+
+
+def name_symptom(ids: Sequence[int], onset: int, score: Score | None, case: Case) -> str | None:
+    """What a fault that starts at `onset` looks like."""
+    model = case.model_facts
+    rest = ids[onset:]
+    if len(rest) >= 4 and len(set(rest)) == 1:
+        return symptoms.REPEATED_ID
+    if len(ids) < case.settings.tokens and ids[-1] in model.eos_ids and len(rest) < 4:
+        return symptoms.EARLY_END
+    if score and score.spreads:
+        span = slice(onset, onset + _SYMPTOM_TOKENS)
+        depths = [
+            gap / (spread or 1) for gap, spread in zip(score.gaps[span], score.spreads[span], strict=True)
+        ]
+        # A token drawn blindly lies as far below the best as the mean logit does: a depth of 1.
+        if len(depths) >= 4 and median(depths) > 0.4 and len(set(ids[span])) * 2 > len(depths):
+            return symptoms.SOUP
+    sign = symptoms.degenerate(ids, model.vocab_size, case.prompt_ids, (), onset) or symptoms.loop(ids, onset)
+    return sign.symptom if sign else None

@@ -1,0 +1,53 @@
+"""Gaps to the oracle's best logit, put on a scale on which one limit fits every model."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from kvcliff.oracle.data import Score
+from kvcliff.records import Precision
+
+# A trained model's best logit stands 10 to 30 above the mean. Where it stands lower than this, as
+# in a toy model, rounding noise and the gaps of garbage both shrink with it.
+_FLAT_SPREAD = 4.0
+_BF16_FRACTION_BITS = 7
+
+
+def excess_gaps(score: Score, precision: Precision) -> list[float]:
+    """Each gap, less what 16-bit logits cannot resolve, and stretched where the logits are flat."""
+    excess = list(score.gaps)
+    for at, gap in enumerate(excess):
+        if gap and score.peaks and precision != "fp32":
+            gap = max(0.0, gap - _bf16_step(score.peaks[at]))
+        if gap and score.spreads:
+            gap *= _FLAT_SPREAD / min(max(score.spreads[at], 1e-6), _FLAT_SPREAD)
+        excess[at] = gap
+    return excess
+
+
+def _bf16_step(logit: float) -> float:
+    """The distance between neighbouring bf16 numbers: 0.5 at GPT-2's logits of about -100."""
+    return math.ldexp(1.0, math.frexp(logit)[1] - 1 - _BF16_FRACTION_BITS) if logit else 0.0
+
+
+def window_sums(values: Sequence[float], width: int) -> list[float]:
+    """For each position, the sum of the `width` values that end there, or of all so far."""
+    totals = list(itertools.accumulate(values))
+    return totals[:width] + [total - before for total, before in zip(totals[width:], totals, strict=False)]
+
+
+def first_above(values: Sequence[float], limit: float, start: int = 0) -> int | None:
+    return next((at for at in range(max(start, 0), len(values)) if values[at] > limit), None)
+
+
+def least_gap(margin: float) -> float:
+    """The smallest gap that any other token can have, where the top two probabilities differ by `margin`."""
+    margin = min(margin, 1 - 1e-7)  # a margin of 1 has been rounded
+    return math.log((1 + margin) / (1 - margin))
+
+
+def shared_prefix(one: Sequence[int], other: Sequence[int]) -> int:
+    length = min(len(one), len(other))
+    if one[:length] == other[:length]:
+        return length
+    return next((at for at in range(length) if one[at] != other[at]), length)

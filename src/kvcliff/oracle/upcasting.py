@@ -1,0 +1,57 @@
+"""fp32 arithmetic on weights that stay in 16 bits. Upcasting is exact, so only memory changes."""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+from torch import Tensor, nn
+
+# Elements upcast at a time: within the CPU's cache for one token, and enough to multiply well for many.
+_BLOCK_FOR_ONE = 1 << 17
+_BLOCK_FOR_MANY = 1 << 21
+
+
+def compute_in_fp32(model: nn.Module) -> None:
+    for module in list(model.modules()):
+        for name, buffer in list(module.named_buffers(recurse=False)):
+            if buffer.is_floating_point():
+                setattr(module, name, buffer.float())
+        narrow = {}
+        for name, parameter in list(module.named_parameters(recurse=False)):
+            if parameter.dtype not in (torch.bfloat16, torch.float16):
+                continue
+            if parameter.dim() < 2:
+                setattr(module, name, nn.Parameter(parameter.detach().float(), requires_grad=False))
+            else:
+                narrow[name] = parameter.detach()
+                delattr(module, name)
+        if narrow:
+            _upcast_on_use(module, narrow)
+    # transformers takes a model's dtype and device from its first parameter, and none may be left.
+    model.register_parameter("fp32_marker", nn.Parameter(torch.zeros(1), requires_grad=False))
+
+
+def _upcast_on_use(module: nn.Module, narrow: dict[str, Tensor]) -> None:
+    """Any code that reads a weight gets a passing fp32 copy. The two plain layers need not even that."""
+    kind = type(module)
+    members: dict[str, object] = {
+        name: property(lambda _, stored=stored: stored.float())  # type: ignore[misc]
+        for name, stored in narrow.items()
+    }
+    if kind is nn.Linear:
+        members["forward"] = functools.partialmethod(_linear, narrow["weight"])
+    elif kind is nn.Embedding and module.max_norm is None:
+        members["forward"] = lambda _, ids: narrow["weight"][ids].float()
+    module.__class__ = type(kind.__name__, (kind,), members)
+
+
+def _linear(layer: nn.Linear, weight: Tensor, inputs: Tensor) -> Tensor:
+    rows = inputs.reshape(-1, inputs.shape[-1])
+    step = max(1, (_BLOCK_FOR_ONE if len(rows) == 1 else _BLOCK_FOR_MANY) // weight.shape[1])
+    outputs = rows.new_empty(len(rows), len(weight))
+    for block, into in zip(weight.split(step), outputs.split(step, dim=1), strict=True):  # type: ignore[no-untyped-call]
+        torch.mm(rows, block.float().T, out=into)
+    if layer.bias is not None:
+        outputs += layer.bias
+    return outputs.view(*inputs.shape[:-1], -1)
