@@ -1,0 +1,115 @@
+"""What the page's script needs to show any one cell. Equal outputs and logs are stored once."""
+
+import dataclasses
+import json
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from kvcliff.judge.case import Case, Judgement
+from kvcliff.limits import MIB
+from kvcliff.records import Record
+from kvcliff.reports.html import legend
+from kvcliff.rows import Entry, Row
+
+LOG_CHARACTERS = 64_000  # a longer log shows its head and its tail
+BUDGET = 6 * MIB  # for the logs, and again for the outputs
+_PROMPT_TOKENS = 200
+_COLUMNS = [field.name for field in dataclasses.fields(Row)]
+_URGENCY = {"bad": 0, "doubt": 1, "good": 2, "idle": 3}
+
+
+class _Pool:
+    """Distinct values, up to a budget. Past it, the page points to the ledger instead."""
+
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+        self._places: dict[str, int] = {}
+        self._size = 0
+
+    def place(self, make: Callable[..., Any], *arguments: Any) -> int | None:
+        if self._size > BUDGET:
+            return None
+        value = make(*arguments)
+        key = value if isinstance(value, str) else json.dumps(value)
+        if key not in self._places:
+            self._places[key] = len(self.values)
+            self.values.append(value)
+            self._size += len(key)
+        return self._places[key]
+
+
+def _shortened(log: str) -> str:
+    if len(log) <= LOG_CHARACTERS:
+        return log
+    half = LOG_CHARACTERS // 2
+    return f"{log[:half]}\n[… {len(log) - 2 * half:,} characters more in the ledger's file …]\n{log[-half:]}"
+
+
+def _oracle_ids(case: Case, judgement: Judgement) -> tuple[int, ...]:
+    """The oracle's own path. Its teacher-forced choices are that path only up to the first difference."""
+    output = judgement.record.token_ids
+    own = case.reference.token_ids if case.reference else ()
+    score = case.scores.get(output)
+    if score and not case.settings.temperature:
+        first = judgement.first_divergence
+        forced = score.best_ids if first is None else score.best_ids[: first + 1]
+        own = max(own, forced, key=len)
+    return own[: max(case.settings.tokens, len(output))]
+
+
+def _output(case: Case, judgement: Judgement, piece: Callable[[int], str] | None) -> dict[str, Any]:
+    def shown(token_ids: Sequence[int]) -> list[str] | list[int]:
+        return [piece(each) for each in token_ids] if piece else list(token_ids)
+
+    score = case.scores.get(judgement.record.token_ids)
+    return {
+        "prompt": shown(case.prompt_ids[-_PROMPT_TOKENS:]),
+        "device": shown(judgement.record.token_ids),
+        "oracle": shown(_oracle_ids(case, judgement)),
+        "gaps": [round(min(gap, 1e6), 3) if gap == gap else 0 for gap in score.gaps] if score else None,
+        "credit": case.reference.credit if case.reference else None,
+    }
+
+
+def data(
+    entries: Sequence[Entry],
+    pieces: Callable[[Entry], Callable[[int], str] | None],
+    log_of: Callable[[Record], str],
+) -> dict[str, Any]:
+    def urgency(cell: int) -> tuple[bool, int, bool]:
+        row = entries[cell].row
+        return entries[cell].case is None, _URGENCY[legend.tone(row.verdict)], not row.current
+
+    order = sorted(range(len(entries)), key=urgency)  # what went wrong gets the budget first
+    logs, outputs = _Pool(), _Pool()
+    details: list[dict[str, Any] | None] = [None] * len(entries)
+    for cell in order:
+        entry = entries[cell]
+        if entry.case and entry.judgement:
+            records = sorted(entry.case.records, key=lambda record: (record.started, record.run_id))
+            details[cell] = {
+                "output": outputs.place(_output, entry.case, entry.judgement, pieces(entry)),
+                "attempts": [
+                    [
+                        each.run_id,
+                        each.status,
+                        each.message,
+                        logs.place(lambda r: _shortened(log_of(r)), each),
+                    ]
+                    for each in records
+                ],
+            }
+        elif entry.text:
+            details[cell] = {"text": entry.text}
+    values = operator.attrgetter(*_COLUMNS)
+    return {
+        "columns": _COLUMNS,
+        "rows": [values(entry.row) for entry in entries],
+        "details": details,
+        "outputs": outputs.values,
+        "logs": logs.values,
+        "first": order[0] if order else None,
+        "verdicts": {str(each or ""): [glyph, legend.tone(each)] for each, glyph in legend.GLYPHS.items()},
+        "evidence": {name: glyph for name, (glyph, _) in legend.EVIDENCE.items()},
+    }

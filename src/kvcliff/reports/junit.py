@@ -1,0 +1,65 @@
+"""JUnit XML for a CI server: today's matrix, one test case for each cell.
+
+Older builds and second-hand rows are left out, since they must neither pass nor fail today's job.
+"""
+
+import re
+from collections import Counter, defaultdict
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from kvcliff.judge.case import NO_OUTPUT, PASSING
+from kvcliff.reports import labels
+from kvcliff.rows import Entry, Table
+
+_NOT_XML = re.compile("[^\t\n\r\x20-\x7e\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def _text(text: str) -> str:
+    return _NOT_XML.sub("\ufffd", text)
+
+
+def _problem(entry: Entry) -> str | None:
+    verdict = entry.row.verdict
+    if verdict == "not-run":
+        return "skipped"
+    if verdict in NO_OUTPUT:
+        return "error"
+    if entry.case and entry.case.target_facts.control:  # its test is that the fault gets caught
+        return "failure" if verdict in PASSING else None
+    return None if verdict in PASSING else "failure"
+
+
+def _add_case(suite: Element, entry: Entry) -> None:
+    row = entry.row
+    seconds = entry.judgement.record.duration_s if entry.judgement else 0
+    name, group = _text(labels.cell(row)), _text(f"{row.evidence}.{row.target}")
+    case = SubElement(suite, "testcase", name=name, classname=group, time=f"{seconds:.3f}")
+    said = _text(f"{row.verdict}: {row.reason}{' Its speed is impossible.' if row.impossible_speed else ''}")
+    if problem := _problem(entry):
+        SubElement(case, problem, message=said, type=str(row.verdict))
+    else:
+        SubElement(case, "system-out").text = said
+
+
+def _count(element: Element) -> None:
+    tags = Counter(each.tag for each in element.iter())
+    element.set("tests", str(tags["testcase"]))
+    for total, tag in _TOTALS.items():
+        element.set(total, str(tags[tag]))
+
+
+def render(table: Table) -> str:
+    suites = defaultdict(list)
+    for entry in table.entries:
+        if (row := entry.row).current:
+            suites[" ".join(filter(None, [row.target, labels.build(row), f"({row.evidence})"]))].append(entry)
+    root = Element("testsuites", name="kvcliff")
+    for name, entries in suites.items():
+        suite = SubElement(root, "testsuite", name=_text(name))
+        for entry in entries:
+            _add_case(suite, entry)
+        _count(suite)
+    _count(root)
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
