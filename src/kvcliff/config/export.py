@@ -1,6 +1,8 @@
 """The keys of `bundle: {export: coreai, ...}` that change what is exported."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
+
+from pydantic import model_validator
 
 from kvcliff.config.base import AnyCase, Positions, Section
 
@@ -12,3 +14,9 @@ class ExportOptions(Section):
     min_capacity: Positions | None = None  # the declared range of the KV length
     max_capacity: Positions | None = None
     fixed_capacity: Positions | None = None  # a static KV length
+
+    @model_validator(mode="after")
+    def _one_kind_of_length(self) -> Self:
+        if self.fixed_capacity and (self.min_capacity or self.max_capacity):
+            raise ValueError("give `fixed_capacity` or a range (`min_capacity`, `max_capacity`), not both")
+        return self

@@ -1,0 +1,33 @@
+"""The frequencies of rotary positions, from either spelling in config.json. Standard library only."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+
+def rope_frequencies(config: dict[str, Any], head_dim: int) -> tuple[float, ...]:
+    """Radians per position, for each pair of a head's channels."""
+    # transformers 4 writes `rope_theta` and `rope_scaling`; 5 puts both in `rope_parameters`.
+    rope = {**config, **(config.get("rope_scaling") or config.get("rope_parameters") or {})}
+    if rope.get("partial_rotary_factor") not in (None, 1):
+        raise ValueError("the exporter does not implement `partial_rotary_factor`")
+    theta = float(rope.get("rope_theta", 10000))
+    plain = [math.pow(theta, -pair / head_dim) for pair in range(0, head_dim, 2)]
+
+    kind = rope.get("rope_type") or rope.get("type") or "default"
+    if kind in ("default", "dynamic"):  # dynamic scaling starts past the context, where no bundle goes
+        return tuple(plain)
+    if kind == "linear":
+        return tuple(frequency / rope["factor"] for frequency in plain)
+    if kind == "llama3":
+        return tuple(_llama3(frequency, rope) for frequency in plain)
+    raise ValueError(f"the exporter implements rope scaling linear, dynamic and llama3, not {kind!r}")
+
+
+def _llama3(frequency: float, rope: dict[str, Any]) -> float:
+    """Pairs that turn often within the original context stay, slow ones are scaled, the rest blend."""
+    turns = rope["original_max_position_embeddings"] * frequency / math.tau
+    low, high = rope["low_freq_factor"], rope["high_freq_factor"]
+    kept = 0.0 if turns <= low else 1.0 if turns >= high else (turns - low) / (high - low)
+    return float(frequency * (kept + (1 - kept) / rope["factor"]))

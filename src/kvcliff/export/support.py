@@ -1,0 +1,37 @@
+"""What can be exported, answered from config.json alone, before any weights are downloaded."""
+
+from typing import Any
+
+from kvcliff.config.export import ExportOptions
+from kvcliff.errors import KvcliffError
+from kvcliff.export.architecture import INT8_BLOCK, declared_range, read_architecture
+
+
+def capacity_range(hf_config: dict[str, Any], options: ExportOptions) -> tuple[int, int]:
+    """The declared KV lengths. The last is the bundle's `max_context_length`.
+
+    A runtime may bind less than the first, as the engine on a phone does.
+    """
+    return declared_range(read_architecture(hf_config), options.model_dump())
+
+
+def check_exportable(hf_config: dict[str, Any], options: ExportOptions) -> None:
+    architecture = read_architecture(hf_config)
+    low, high = capacity_range(hf_config, options)
+    if high > architecture.context:
+        key = "fixed_capacity" if options.fixed_capacity else "max_capacity"
+        raise KvcliffError(
+            f"`{key}` is {high}, above the model's context of {architecture.context}. Lower it."
+        )
+    if high < 4:
+        raise KvcliffError(f"An export needs room for at least 4 positions, not {high}. Raise its capacity.")
+    if low >= high and not options.fixed_capacity:
+        raise KvcliffError(
+            f"`min_capacity` is {low}, which leaves no range up to {high}. "
+            "Lower it, or give `fixed_capacity` for a single length."
+        )
+    if options.weights == "int8" and architecture.hidden_size % INT8_BLOCK:
+        raise KvcliffError(
+            f"`weights: int8` works in blocks of {INT8_BLOCK}, which do not divide this model's hidden size "
+            f"of {architecture.hidden_size}. Use `weights: native`."
+        )

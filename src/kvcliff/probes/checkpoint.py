@@ -1,0 +1,47 @@
+"""Writing a probe as an ordinary Hugging Face Llama folder."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from kvcliff.config.probe import ProbeShape
+from kvcliff.files import write_json
+from kvcliff.probes import circuit, vocabulary
+from kvcliff.probes.tokenizer import write_tokenizer
+
+_DTYPES = {"fp32": "float32", "fp16": "float16"}
+
+
+def probe_config(shape: ProbeShape) -> dict[str, Any]:
+    """The probe's config.json, in the spelling that transformers 4 and 5 both read."""
+    return {
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
+        "hidden_act": "silu",
+        "hidden_size": circuit.hidden_size(shape),
+        "intermediate_size": circuit.mlp_size(shape),
+        "num_hidden_layers": shape.layers,
+        "num_attention_heads": circuit.QUERIES_PER_KV_HEAD * shape.kv_heads,
+        "num_key_value_heads": shape.kv_heads,
+        "head_dim": shape.head_dim,
+        "max_position_embeddings": shape.context,
+        "rms_norm_eps": 1e-6,
+        "rope_theta": circuit.ROPE_THETA,
+        "tie_word_embeddings": False,
+        "torch_dtype": _DTYPES[shape.dtype],
+        "vocab_size": vocabulary.VOCAB_SIZE,
+        "bos_token_id": vocabulary.START_ID,
+        "eos_token_id": vocabulary.END_ID,
+    }
+
+
+def write_probe(shape: ProbeShape, folder: Path) -> None:
+    """The same shape always gives the same weights."""
+    folder.mkdir(parents=True, exist_ok=True)
+    dtype = np.dtype(_DTYPES[shape.dtype])
+    tensors = {name: matrix.astype(dtype) for name, matrix in circuit.weights(shape)}
+    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+    write_tokenizer(folder, shape.context)
+    write_json(folder / "config.json", probe_config(shape))
