@@ -1,0 +1,70 @@
+"""Separates memory pressure by ballast: does a trial that passes fail with less memory free?"""
+
+import math
+
+from kvcliff.investigate.findings import Finding
+from kvcliff.investigate.notebook import Notebook
+from kvcliff.investigate.question import Question
+from kvcliff.investigate.trials import Probe, Trial
+from kvcliff.limits import MIB
+
+LEAST_SMALL_MIB = 16
+LEAST_LARGE_MIB = 256  # memory is handed out in large blocks, which a small ballast may not cross
+UNKNOWN_BYTES_PER_POSITION = MIB  # more than the cache of any model that fits a phone
+
+
+def press(book: Notebook, question: Question, passing: Trial, *, positions: int) -> Finding:
+    """`passing` holds at most `positions` fewer positions of state than a trial that fails.
+
+    A large ballast that changes nothing excludes the cause. One that breaks the trial proves
+    little, as it may bring on a second fault, so support needs a ballast as small as the gap.
+    """
+    gap = _state_mib(question, positions)
+    large_mib = max(LEAST_LARGE_MIB, 2 * gap if question.shape else gap)
+    large = _with_ballast(passing, large_mib)
+    large_fails = book.fails(large, "does ballast move the edge?", retry=False)
+    if large_fails is False:
+        why = f"{passing} still passes with {large_mib} MiB of ballast, more than the failing run adds."
+        return Finding("excluded", why, (passing, large))
+
+    small_mib = max(LEAST_SMALL_MIB, gap if question.shape else 0)
+    small = _with_ballast(passing, small_mib)
+    small_fails = book.fails(small, "does a small ballast move it too?", retry=False)
+    if small_fails and _holds(book, passing, small, passes=4):
+        why = f"{passing} passes, and fails with only {small_mib} MiB of ballast."
+        return Finding("supported", why, (passing, small))
+    if large_fails is None:
+        return Finding("open", f"{book.remark(large)}.", (large,))
+    why = f"{passing} fails with {large_mib} MiB of ballast, but that much may cause a second fault."
+    return Finding("open", why, (passing, large))
+
+
+def weigh_twin(book: Notebook, question: Question, first_bad: int, pressed: Finding) -> Finding:
+    """Where only the large ballast moved the edge, the same state with tiny weights decides."""
+    if pressed.status != "open" or question.shape is None or not book.results.get(pressed.trials[-1]):
+        return pressed
+    passing, large = pressed.trials
+    declared = first_bad if question.declared_range_unknown else None
+    twin = question.probe_at(Probe(question.shape, declared), first_bad)
+    if not book.passes(twin, "does the same state pass with tiny weights?"):
+        return pressed
+    if not _holds(book, passing, large, passes=3):
+        return pressed
+    why = f"Ballast makes {passing} fail, and the same state passes at {first_bad} with tiny weights."
+    return Finding("supported", why, (passing, large, twin))
+
+
+def _holds(book: Notebook, passing: Trial, pressed: Trial, *, passes: int) -> bool:
+    """A flaky trial that had only been lucky would look just like one that ballast broke."""
+    purpose = "confirm the cause"
+    return book.passes(passing, purpose, times=passes) and bool(book.fails(pressed, purpose, times=2))
+
+
+def _state_mib(question: Question, positions: int) -> int:
+    shape = question.shape
+    each = 2 * shape.elements * shape.element_bytes if shape else UNKNOWN_BYTES_PER_POSITION
+    return math.ceil(positions * each / MIB)
+
+
+def _with_ballast(trial: Trial, mib: int) -> Trial:
+    return trial.but(ballast_mib=trial.settings.ballast_mib + mib)

@@ -1,0 +1,76 @@
+"""Reads the evidence for the search, which is then written as if every run had been made."""
+
+from collections.abc import Sequence
+
+from kvcliff.investigate.trials import Attempt, Evidence, Experiment, Trial
+
+
+class Needed(Exception):
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+
+
+class Disagreement(Exception):
+    """One trial has both passed and failed."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+
+
+class Notebook:
+    """Takes attempts oldest first and only as far as asked, so a search retraces its own steps."""
+
+    def __init__(self, evidence: Evidence, budget: int) -> None:
+        self.evidence = evidence
+        self.budget = budget  # only optional runs give way to it
+        self.purposes: dict[Trial, str] = {}
+        self.results: dict[Trial, bool] = {}  # whether each decided trial fails
+        self._used: dict[Trial, int] = {}
+
+    @property
+    def spare(self) -> int:
+        return self.budget - sum(self._used.values())
+
+    def attempts(self, trial: Trial) -> Sequence[Attempt]:
+        return self.evidence.get(trial, ())
+
+    def fails(self, trial: Trial, purpose: str, *, times: int = 1, retry: bool = True) -> bool | None:
+        """None if the trial cannot be decided that many times. A crash gets one more try."""
+        attempts = self.attempts(trial)
+        seen: list[bool] = []
+        for used, attempt in enumerate(attempts, 1):
+            self.purposes.setdefault(trial, purpose)
+            self._used[trial] = max(used, self._used.get(trial, 0))
+            if attempt.outcome in ("good", "bad"):
+                seen.append(attempt.outcome == "bad")
+                if seen[-1] != seen[0]:
+                    raise Disagreement(trial)
+                self.results[trial] = seen[0]
+                if len(seen) == times:
+                    return seen[0]
+        undecided = [each.outcome for each in attempts if each.outcome not in ("good", "bad")]
+        if not undecided or (retry and undecided == ["lost"]):
+            raise Needed(Experiment(trial, len(attempts) + 1, purpose))
+        return None
+
+    def passes(self, trial: Trial, purpose: str, *, times: int = 1) -> bool:
+        return self.fails(trial, purpose, times=times) is False
+
+    def repeat_with_spare_runs(self, trials: Sequence[Trial], up_to: int) -> None:
+        for times in range(2, up_to + 1):
+            for trial in trials:
+                if self.spare > 0 and self._used[trial] < times:
+                    self.fails(trial, "confirm the cause", times=times, retry=False)
+
+    def check_agreement(self) -> None:
+        """Over all attempts, those that the matrix or `kvcliff rerun` added included."""
+        for trial in self.purposes:
+            if self.count(trial, "good") and self.count(trial, "bad"):
+                raise Disagreement(trial)
+
+    def count(self, trial: Trial, outcome: str) -> int:
+        return sum(attempt.outcome == outcome for attempt in self.attempts(trial))
+
+    def remark(self, trial: Trial) -> str:
+        """Why a trial decided nothing."""
+        return f"{trial} gave no evidence ({self.attempts(trial)[-1].remark.rstrip('.')})"

@@ -1,0 +1,54 @@
+"""Checks both ends, under the plainest conditions that show the fault."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kvcliff.investigate.notebook import Notebook
+from kvcliff.investigate.question import Question
+
+
+class NoEdge(Exception):
+    """The ends are not good and bad. The message says what to do."""
+
+
+def reproduce(book: Notebook, asked: Question) -> Question:
+    """The question under the first conditions that make its bad end fail."""
+    for question in _variations(asked):
+        purpose = "check the bad end" if question is asked else "bring the fault out another way"
+        if book.fails(question.at(question.bad), purpose):
+            return question
+    end = asked.at(asked.bad)
+    if book.passes(end, "check the bad end", times=3):
+        raise NoEdge(
+            f"The bad end is not bad: {end} passes, and no other condition tried makes it fail. "
+            "Give a --bad size at which the fault shows."
+        )
+    raise NoEdge(
+        f"The bad end was not shown to be bad: {book.remark(end)}. "
+        "Give another --bad size, or --count-as-bad if that outcome is the fault."
+    )
+
+
+def check_good_end(book: Notebook, question: Question) -> None:
+    end = question.at(question.good)
+    fails = book.fails(end, "check the good end")
+    if fails is None:
+        raise NoEdge(f"The good end was not shown to be good: {book.remark(end)}. Give another --good size.")
+    if fails:
+        book.fails(end, "check the good end", times=3)  # it may be flaky
+        other = ", or try --axis capacity" if question.axis == "fill" else ""
+        raise NoEdge(f"The good end is not good: {end} fails. Give a smaller --good size{other}.")
+
+
+def _variations(asked: Question) -> Iterator[Question]:
+    yield asked
+    yield asked.but(strategy="growing")
+    yield asked.but(temperature=asked.temperature)
+    longest = asked.bad - asked.base.tokens
+    if asked.axis == "capacity" and asked.may_change_axis and asked.good < longest:
+        yield replace(asked.but(capacity=asked.bad), axis="fill", bad=longest)
+    yield asked.but(strategy="growing", temperature=asked.temperature)
+    if asked.base.tokens > 1:
+        yield asked.but(strategy="growing", turns=2)
+    if asked.has_compile_cache:
+        yield asked.but(compile_cache="evicted")

@@ -1,0 +1,141 @@
+"""The search: a pure function from the evidence so far to the diagnosis and the next experiment."""
+
+from kvcliff.investigate.beyond import describe_pattern, look_beyond, lowest_edge, results_by_size
+from kvcliff.investigate.causes import separate
+from kvcliff.investigate.conditions import excluded_by_failure
+from kvcliff.investigate.edge import find_edge
+from kvcliff.investigate.findings import CAUSES, UNTRIED, Diagnosis, Edge, Finding, Findings
+from kvcliff.investigate.notebook import Disagreement, Needed, Notebook
+from kvcliff.investigate.question import Question
+from kvcliff.investigate.reproduce import NoEdge, check_good_end, reproduce
+from kvcliff.investigate.sizes import halvings
+from kvcliff.investigate.trials import Evidence, Trial
+
+# Runs beside those of a plain bisection. With its 10 for a range of 1,024, they make 25.
+RUNS_FOR_ENDS = 2
+RUNS_FOR_PREDICTIONS = 3
+RUNS_TO_CONFIRM = 2
+RUNS_BEYOND = 2
+RUNS_FOR_CAUSES = 6
+MOST_REPEATS = 4
+FLAKY_PASSES = 8  # before a size counts as good, once the fault is known to come and go
+
+
+def budget(question: Question) -> int:
+    """The runs within which a repeatable, monotone fault is diagnosed."""
+    fixed = RUNS_FOR_ENDS + RUNS_FOR_PREDICTIONS + RUNS_TO_CONFIRM + RUNS_BEYOND + RUNS_FOR_CAUSES
+    return halvings(question.good, question.bad) + fixed + question.extra_runs
+
+
+def advance(question: Question, evidence: Evidence) -> Diagnosis:
+    book = Notebook(evidence, budget(question))
+    diagnosis = Diagnosis(question)
+    try:
+        try:
+            _search(book, diagnosis)
+        except Disagreement as found:
+            _conclude_flaky(book, diagnosis, found.trial)
+    except Needed as needed:
+        diagnosis.next = needed.experiment
+    diagnosis.trials = book.purposes
+    return diagnosis
+
+
+def _search(book: Notebook, diagnosis: Diagnosis) -> None:
+    """Fills in the diagnosis as it goes, so that an interrupted search claims only what it knows."""
+    try:
+        question = diagnosis.question = reproduce(book, diagnosis.question)
+        check_good_end(book, question)
+    except NoEdge as why:
+        book.check_agreement()
+        diagnosis.notes.append(str(why))
+        return
+    diagnosis.last_good, diagnosis.first_bad = question.good, question.bad
+
+    edge = find_edge(book, question, keep_spare=RUNS_TO_CONFIRM + RUNS_BEYOND + RUNS_FOR_CAUSES)
+    confirmed = _confirm(book, question, edge, times=2)
+    diagnosis.last_good, diagnosis.first_bad = edge.last_good, edge.first_bad
+    monotone = look_beyond(book, question, edge, at_least=RUNS_BEYOND, keep_spare=RUNS_FOR_CAUSES + 1)
+    findings = separate(book, question, edge) if monotone and confirmed else {}
+    if findings and not _may_be_cured(findings):
+        monotone = look_beyond(book, question, edge, keep_spare=int(book.spare > 1))
+    if not monotone:
+        edge = lowest_edge(book, question)
+        confirmed = _confirm(book, question, edge, times=3)
+        diagnosis.last_good, diagnosis.first_bad = edge.last_good, edge.first_bad
+        diagnosis.notes.append(describe_pattern(results_by_size(book, question), edge.first_bad))
+        book.budget += RUNS_FOR_CAUSES - book.spare
+        findings = separate(book, question, edge) if confirmed else {}
+    if findings:
+        _repeat_what_claims_rest_on(book, question, edge, findings)
+        findings["nondeterminism"] = _repeatable(book)
+    else:
+        diagnosis.notes.append("A repeat at the edge gave no evidence, so no cause was looked for.")
+    if not edge.exact:
+        diagnosis.notes.append(_why_inexact(book, question, edge))
+    book.check_agreement()
+    diagnosis.monotone = monotone
+    diagnosis.causes |= findings
+
+
+def _may_be_cured(findings: Findings) -> bool:
+    """Once a stale compile cache is evicted, the warm cells that failed may pass."""
+    return findings["compile-cache"].status != "excluded"
+
+
+def _repeat_what_claims_rest_on(book: Notebook, question: Question, edge: Edge, findings: Findings) -> None:
+    claimed = [trial for each in findings.values() if each.status == "supported" for trial in each.trials]
+    trials = list(dict.fromkeys([*claimed, question.at(edge.last_good), question.at(edge.first_bad)]))
+    # A flaky fault misleads by passing, so the passes come first.
+    passes, failures = ([each for each in trials if book.results[each] is kind] for kind in (False, True))
+    book.repeat_with_spare_runs(passes if _may_be_cured(findings) else passes + failures, up_to=MOST_REPEATS)
+
+
+def _confirm(book: Notebook, question: Question, edge: Edge, *, times: int) -> bool:
+    passes = book.passes(question.at(edge.last_good), "confirm the edge", times=times)
+    return bool(book.fails(question.at(edge.first_bad), "confirm the edge", times=times)) and passes
+
+
+def _why_inexact(book: Notebook, question: Question, edge: Edge) -> str:
+    between = [
+        each for each in book.purposes if edge.last_good < (question.size_of(each) or 0) < edge.first_bad
+    ]
+    because = f": {book.remark(between[-1])}" if between else ""
+    return f"The edge lies between {edge.last_good} and {edge.first_bad}, and could not be narrowed{because}."
+
+
+def _repeatable(book: Notebook) -> Finding:
+    repeated = tuple(each for each in book.results if book.count(each, "good") + book.count(each, "bad") > 1)
+    failures = sum(book.count(trial, "bad") for trial in book.results)
+    why = (
+        f"All {len(repeated)} repeated cells agree with themselves, and {failures} runs failed in all. "
+        "So few runs can miss a fault that only now and then spares one."
+    )
+    return Finding("excluded", why, repeated)
+
+
+def _conclude_flaky(book: Notebook, diagnosis: Diagnosis, trial: Trial) -> None:
+    """A pass no longer shows that a size is good, so only claims that rest on failures remain."""
+    question = diagnosis.question
+    failed, passed = book.count(trial, "bad"), book.count(trial, "good")
+    why = f"{trial} failed {failed} of {failed + passed} times."
+    diagnosis.causes = dict.fromkeys(CAUSES, UNTRIED) | {
+        "nondeterminism": Finding("supported", why, (trial,))
+    }
+    diagnosis.last_good = diagnosis.first_bad = diagnosis.monotone = None
+    diagnosis.notes = ["Repeats disagree, so a size that passed may still be bad and the edge is not exact."]
+
+    failures = [each for each in book.purposes if book.count(each, "bad")]
+    for failure in failures:
+        if failure.probe is None and failure.settings.ballast_mib == question.base.ballast_mib:
+            diagnosis.causes |= excluded_by_failure(question, failure)
+    sizes = [size for size in map(question.size_of, failures) if size is not None]
+    diagnosis.first_bad = min(sizes, default=None)
+    try:
+        good_end = question.at(question.good)
+        if question.good < min(sizes, default=0) and book.passes(
+            good_end, "check the good end", times=FLAKY_PASSES
+        ):
+            diagnosis.last_good = question.good
+    except Disagreement:
+        diagnosis.first_bad = question.good
