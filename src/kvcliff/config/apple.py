@@ -1,5 +1,7 @@
 """The keys of `runner: ios` and `runner: macos`."""
 
+from pydantic import Field
+
 from kvcliff.config.base import Line, Section
 
 
@@ -12,7 +14,8 @@ class Runtime(Section):
 
 class MacosOptions(Section):
     runtime: Runtime = Runtime()
+    frozen_after_s: float = Field(default=180, ge=2)  # without a heartbeat, or between two tokens
 
 
 class IosOptions(MacosOptions):
-    device: Line | None = None
+    device: Line | None = None  # a label that `kvcliff setup` ties to a phone, or a model, name or UDID

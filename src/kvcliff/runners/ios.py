@@ -1,20 +1,69 @@
-"""`runner: ios`."""
+"""`runner: ios`: the Swift runner as an app on an iPhone, driven through `xcrun devicectl`."""
 
-import shutil
+from __future__ import annotations
 
-from kvcliff.errors import NotSetUp
-from kvcliff.runners.program import Json, serve
+from pathlib import Path
+
+from kvcliff.apple.aot import unfit_for_phone
+from kvcliff.apple.builds import load_build
+from kvcliff.apple.choices import wanted_phone
+from kvcliff.apple.container import deliver, install
+from kvcliff.apple.phone_app import PhoneApp
+from kvcliff.apple.phone_setup import set_up_phone
+from kvcliff.apple.phones import Phone, choose, contact, list_phones, require_usable
+from kvcliff.apple.program import serve_apple, xcode_change
+from kvcliff.apple.tools import require_xcrun
+from kvcliff.apple.watching import follow
+from kvcliff.errors import KvcliffError
+from kvcliff.machine.allowance import Allowance
+from kvcliff.runners.program import Json, refused
+
+
+def _listed_phone(options: Json) -> Phone:
+    return choose(list_phones(), wanted_phone(options["device"]))
 
 
 def probe(options: Json) -> Json:
-    if not shutil.which("xcrun"):
-        raise NotSetUp("it needs a Mac with Xcode 27 (no `xcrun` here). To use another Mac, set `host:`.")
-    raise NotSetUp("its runner is not built. Run `kvcliff setup ios`.")
+    build = load_build(options)
+    phone = require_usable(contact(_listed_phone(options)))
+    return {
+        "device": phone.udid,
+        "device_model": phone.product_type,
+        "os_build": phone.os_build,
+        "private": phone.private,
+        **build.identity,
+    }
 
 
 def run(options: Json, request: Json) -> Json:
-    return probe(options)
+    allowance = Allowance(options["timeout_s"])
+    build = load_build(options)
+    phone = _listed_phone(options)
+    if reason := unfit_for_phone(Path(request["bundle"]), phone.product_type):
+        return refused(reason)
+    with allowance.preparing("Installing the runner and copying the bundle"):
+        install(phone, build)
+        deliver(phone, build, request)
+    frozen_after_s = options["frozen_after_s"]
+    app = PhoneApp(phone, build, request["run_id"], allowance, report_wait_s=frozen_after_s / 10)
+    return follow(app, request["run_id"], allowance, frozen_after_s)
+
+
+def inspect(options: Json) -> Json:
+    require_xcrun()
+    phone = problem = None
+    try:
+        phone = _listed_phone(options)
+        phone = contact(phone)
+        require_usable(phone)
+    except KvcliffError as error:
+        problem = str(error)
+    seen: Json = {"advice": [problem, xcode_change(options)]}
+    if phone:
+        seen["device"] = f"{phone.model} ({phone.product_type})"
+        seen.update(os_version=phone.os_version, os_build=phone.os_build, locked=phone.locked)
+    return seen
 
 
 if __name__ == "__main__":
-    serve(probe, run)
+    serve_apple(probe, run, inspect, set_up_phone)

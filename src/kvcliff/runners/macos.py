@@ -1,20 +1,56 @@
-"""`runner: macos`."""
+"""`runner: macos`: the Swift runner as a process on this Mac."""
 
-import shutil
+from __future__ import annotations
 
-from kvcliff.errors import NotSetUp
-from kvcliff.runners.program import Json, serve
+import tempfile
+from pathlib import Path
+
+from kvcliff.apple import mac
+from kvcliff.apple.aot import unfit_for_mac
+from kvcliff.apple.building import build_shell
+from kvcliff.apple.builds import load_build
+from kvcliff.apple.program import serve_apple, xcode_change
+from kvcliff.apple.tools import require_xcrun
+from kvcliff.apple.watching import follow
+from kvcliff.errors import NotNow
+from kvcliff.machine.allowance import Allowance
+from kvcliff.machine.bundles import without_links
+from kvcliff.runners.program import Json, refused
 
 
 def probe(options: Json) -> Json:
-    if not shutil.which("xcrun"):
-        raise NotSetUp("it needs a Mac with Xcode 27 (no `xcrun` here). To use another Mac, set `host:`.")
-    raise NotSetUp("its runner is not built. Run `kvcliff setup macos`.")
+    build = load_build(options)
+    if change := xcode_change(options):
+        raise NotNow(change)
+    system = {"device_model": mac.chip(), "os_build": mac.system("BuildVersion")}
+    return {**mac.device_ids(), **system, **build.identity}
 
 
 def run(options: Json, request: Json) -> Json:
-    return probe(options)
+    allowance = Allowance(options["timeout_s"])
+    build = load_build(options)
+    if reason := unfit_for_mac(Path(request["bundle"])):
+        return refused(reason)
+    with allowance.preparing("Copying the bundle"):
+        bundle = without_links(Path(request["bundle"]), request["bundle_id"])
+    with tempfile.TemporaryDirectory(prefix="kvcliff-") as folder:
+        process = mac.MacProcess(build, {**request, "bundle": str(bundle)}, Path(folder))
+        return follow(process, request["run_id"], allowance, options["frozen_after_s"])
+
+
+def inspect(options: Json) -> Json:
+    require_xcrun()
+    return {
+        "device": mac.chip(),
+        "os_version": mac.system("ProductVersion"),
+        "os_build": mac.system("BuildVersion"),
+    }
+
+
+def setup(options: Json, answers: Json) -> Json:
+    require_xcrun()
+    return {"done": f"built, with {build_shell(options).runtime}"}
 
 
 if __name__ == "__main__":
-    serve(probe, run)
+    serve_apple(probe, run, inspect, setup)

@@ -1,0 +1,96 @@
+import Foundation
+
+/// Runs one request on the engine. It reports what happened, and judges nothing.
+struct Cell {
+    let request: Request
+    let home: URL
+    let platform: any Platform
+    let heartbeat: Heartbeat
+    let log: LogCapture
+
+    func run() async -> RunResult {
+        var result = RunResult(runId: request.runId)
+        do {
+            try request.check()
+            result.details.cooledS = try await coolDown()
+            heartbeat.enter(.loading)
+            let ballast = try Ballast(mebibytes: request.ballastMib)
+            defer { withExtendedLifetime(ballast) {} }
+            let engine = try await load(into: &result)
+            defer { result.details.after = platform.conditions }
+            try await converse(with: engine, into: &result)
+        } catch {
+            // Tokens that came before an error are still evidence.
+            if result.tokenIds.isEmpty { result.status = .refused }
+            result.message = (error as? any LocalizedError)?.errorDescription ?? "\(error)"
+            print("runner: \(result.message ?? "")")
+        }
+        if result.tokenIds.count == request.tokens { result.stopReason = "length" }
+        // The last token is never fed back, so it takes no position.
+        let used = result.tokenIds.isEmpty ? 0 : request.promptIds.count + result.tokenIds.count - 1
+        result.boundCapacity = Nullable(boundCapacity(inLog: log.text, positionsUsed: used))
+        return result
+    }
+
+    /// The host decides how long is too long.
+    private func coolDown() async throws -> Double? {
+        guard platform.conditions.isHot else { return nil }
+        heartbeat.enter(.cooling)
+        let start = ContinuousClock.now
+        while platform.conditions.isHot { try await Task.sleep(for: .seconds(1)) }
+        return start.seconds(until: .now)
+    }
+
+    private func load(into result: inout RunResult) async throws -> any Engine {
+        let caches = CompileCaches(home: home)
+        result.details.compileCacheFound = caches.exist
+        if request.compileCache == .evicted { try caches.evict() }
+        result.details.before = platform.conditions
+        // A decode-only graph takes one token at a time, and the engine traps on a wider prefill.
+        setenv("COREAI_CHUNK_THRESHOLD", "1", 1)
+        let bundle = request.bundle.hasPrefix("/") ? request.bundle : "\(home.path)/\(request.bundle)"
+        let start = ContinuousClock.now
+        let engine = try await platform.loadEngine(
+            bundle: URL(fileURLWithPath: bundle, isDirectory: true), plan: CachePlan(request))
+        result.details.loadS = start.seconds(until: .now)
+        return engine
+    }
+
+    private func converse(with engine: any Engine, into result: inout RunResult) async throws {
+        let plan = CachePlan(request)
+        let lengths = request.turnLengths
+        var firstToken: ContinuousClock.Instant?
+        for (turn, length) in lengths.enumerated() {
+            heartbeat.enter(.prefill)
+            let context = request.promptIds + result.tokenIds
+            let goal = result.tokenIds.count + length
+            let isLast = turn == lengths.count - 1
+            let budget = plan.budget(toRead: length, after: context.count, isLastTurn: isLast)
+            print("runner: turn \(turn + 1) reads \(length) of \(budget) tokens after \(context.count)")
+            var previous = ContinuousClock.now
+            try await engine.generate(after: context, budget: budget, temperature: request.temperature) {
+                let now = ContinuousClock.now
+                let waited = previous.seconds(until: now)
+                previous = now
+                firstToken = firstToken ?? now
+                result.tokenIds.append($0)
+                result.ttftS = result.ttftS ?? waited
+                result.decodeS = firstToken?.seconds(until: now)
+                result.details.tokenMs.append((waited * 100_000).rounded() / 100)
+                heartbeat.countToken()
+                // An earlier turn runs to its own end: breaking it off makes the engine drop its cache.
+                return !isLast || result.tokenIds.count < goal
+            }
+            if turn > 0 { result.details.reusedPositions.append(engine.reusedPositions) }
+            // A turn that started from an empty cache did not test one that holds live data.
+            if turn == 0 || engine.reusedPositions > 0 { result.turns += 1 }
+            guard result.tokenIds.count >= goal else {
+                throw Refusal("the engine stopped after \(result.tokenIds.count) of \(request.tokens) tokens")
+            }
+        }
+    }
+}
+
+extension ContinuousClock.Instant {
+    fileprivate func seconds(until end: Self) -> Double { duration(to: end) / .seconds(1) }
+}

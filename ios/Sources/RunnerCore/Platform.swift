@@ -1,0 +1,32 @@
+import Foundation
+
+/// All that the core needs from Apple's frameworks.
+public protocol Platform: Sendable {
+    func loadEngine(bundle: URL, plan: CachePlan) async throws -> any Engine
+    var conditions: Conditions { get }
+}
+
+public protocol Engine {
+    /// Continues `context` by up to `budget` tokens, or until `wantsMore` answers false.
+    func generate(
+        after context: [Int32], budget: Int, temperature: Double, wantsMore: (Int32) -> Bool
+    ) async throws
+
+    /// How many leading positions the last `generate` took from the cache.
+    var reusedPositions: Int { get }
+}
+
+public struct Conditions: Encodable, Sendable {
+    public enum ThermalState: String, Encodable, Sendable { case nominal, fair, serious, critical, unknown }
+
+    let thermalState: ThermalState
+    let freeMemoryMib: Int?
+
+    public init(thermalState: ThermalState, freeMemoryBytes: Int?) {
+        self.thermalState = thermalState
+        freeMemoryMib = freeMemoryBytes.map { $0 >> 20 }
+    }
+
+    /// From `serious` on, the system slows the GPU.
+    var isHot: Bool { thermalState == .serious || thermalState == .critical }
+}

@@ -1,0 +1,124 @@
+import XCTest
+
+@testable import RunnerCore
+
+final class CellTests: XCTestCase {
+    /// The stand-in's answer to the prompt 5, 6, 7: (31 × sum + count) mod 1000, again and again.
+    private let healthy = [561, 953, 497, 905, 961, 753]
+
+    private func details(_ result: Json) -> Json { result["details"] as! Json }
+
+    func testBothStrategiesBindAnyCapacityAndStopAfterTheTokens() async throws {
+        let container = try Container()
+        for strategy in ["fixed", "growing"] {
+            for capacity in [9, 256, 300, 1024, 1025, 1490, 1536, 2047, 2048, 4096] {
+                let result = try await container.run(["strategy": strategy, "capacity": capacity])
+                XCTAssertEqual(result["bound_capacity"] as? Int, capacity, strategy)
+                XCTAssertEqual(result["token_ids"] as? [Int], healthy)
+                XCTAssertEqual(result["stop_reason"] as? String, "length")
+            }
+        }
+    }
+
+    func testAResultHoldsTheProtocolsFieldsAndTheConditions() async throws {
+        let result = try await Container().run()
+        XCTAssertEqual(result["protocol"] as? Int, 1)
+        XCTAssertEqual(result["run_id"] as? String, "r1")
+        XCTAssertEqual(result["status"] as? String, "ok")
+        let times = try XCTUnwrap(details(result)["token_ms"] as? [Double])
+        XCTAssertEqual(times.count, 6)
+        XCTAssertEqual(result["ttft_s"] as! Double * 1000, times[0], accuracy: 0.01)
+        XCTAssertEqual(result["decode_s"] as! Double * 1000, times.dropFirst().reduce(0, +), accuracy: 0.05)
+        let after = try XCTUnwrap(details(result)["after"] as? Json)
+        XCTAssertNotNil(after["thermal_state"] as? String)
+        XCTAssertGreaterThan(after["free_memory_mib"] as! Int, 0)
+    }
+
+    func testTheTemperatureReachesTheEngine() async throws {
+        let result = try await Container().run(["temperature": 0.7])
+        XCTAssertEqual((result["token_ids"] as? [Int])?.first, healthy[0] + 1)
+    }
+
+    func testTheGuardLowersOnlyAGrowingCache() async throws {
+        let container = try Container()
+        let growing = try await container.run(["strategy": "growing"], script: ["guardAt": 1024])
+        let fixed = try await container.run(script: ["guardAt": 1024])
+        XCTAssertEqual([growing, fixed].map { $0["bound_capacity"] as? Int }, [1024, 2048])
+    }
+
+    func testAnOutputThatTheGuardCutsShortSaysSo() async throws {
+        let result = try await Container().run(["strategy": "growing"], script: ["guardAt": 7])
+        XCTAssertEqual(result["token_ids"] as? [Int], Array(healthy.prefix(4)))
+        XCTAssertEqual(result["message"] as? String, "the engine stopped after 4 of 6 tokens")
+        XCTAssertNil(result["stop_reason"])
+    }
+
+    func testACapacityThatWasNotLoggedIsNull() async throws {
+        let result = try await Container().run(script: ["silent": true])
+        XCTAssertTrue(result["bound_capacity"] is NSNull)
+    }
+
+    func testTheSequentialEngineBindsAFixedSizeButGrowsOnlyAsItFills() async throws {
+        let container = try Container()
+        let cell: Json = ["engine": "sequential", "capacity": 300]
+        let growing = cell.merging(["strategy": "growing"]) { $1 }
+        let results = [
+            try await container.run(cell), try await container.run(growing),
+            try await container.run(growing.merging(["tokens": 280]) { $1 }),
+        ]
+        XCTAssertEqual(results.map { $0["bound_capacity"] as? Int }, [300, 256, 300])
+    }
+
+    func testTheLastTurnGrowsACacheThatHoldsTheEarlierOnes() async throws {
+        let container = try Container()
+        let result = try await container.run(["strategy": "growing", "turns": 4])
+        XCTAssertEqual(result["token_ids"] as? [Int], healthy)
+        XCTAssertEqual(result["turns"] as? Int, 4)
+        XCTAssertEqual(details(result)["reused_positions"] as? [Int], [4, 5, 6])
+        XCTAssertTrue(
+            try container.log.contains("turn 4 reads 3 of 2042 tokens after 6\nGrowingKVCache pipelined grow: 256"))
+    }
+
+    func testATurnOnAnEmptiedCacheDoesNotCount() async throws {
+        let result = try await Container().run(["turns": 2], script: ["forgetful": true])
+        XCTAssertEqual(result["turns"] as? Int, 1)
+    }
+
+    func testTokensBeforeAnErrorAreKept() async throws {
+        let result = try await Container().run(script: ["mishap": "throw"])
+        XCTAssertEqual(result["status"] as? String, "ok")
+        XCTAssertEqual(result["token_ids"] as? [Int], Array(healthy.prefix(2)))
+        XCTAssertEqual(result["message"] as? String, "GPU buffer allocation failed")
+    }
+
+    func testImpossibleRequestsAreRefusedWithAReason() async throws {
+        let container = try Container()
+        let requests: [Json] = [
+            ["protocol": 2], ["prompt_ids": [Int]()], ["tokens": 0], ["turns": 7], ["turns": 0], ["capacity": 8],
+            ["temperature": -1], ["ballast_mib": -1], ["ballast_mib": 1 << 40], ["bundle": "absent"],
+        ]
+        for request in requests {
+            let result = try await container.run(request)
+            XCTAssertEqual(result["status"] as? String, "refused", "\(request)")
+            XCTAssertNotNil(result["message"] as? String)
+        }
+    }
+
+    func testOnlyAnEvictedCellRemovesTheCompileCaches() async throws {
+        let container = try Container()
+        let files = ["coreai-cache/a", "com.apple.MetalPerformanceShadersGraph/b", "other/c"].map {
+            "Library/Caches/\($0)"
+        }
+        for file in files { try container.write([:], to: file) }
+        _ = try await container.run()
+        XCTAssertEqual(files.map(container.has), [true, true, true])
+        _ = try await container.run(["compile_cache": "evicted"])
+        XCTAssertEqual(files.map(container.has), [false, false, true])
+        XCTAssertTrue(container.has("Library/Caches/coreai-cache"), "evicted before the load, not after")
+    }
+
+    func testBallastIsNoiseOfTheSizeAskedFor() throws {
+        let ballast = try Ballast(mebibytes: 1)
+        XCTAssertEqual(Set(ballast.words).count * 8, 1 << 20)
+    }
+}

@@ -1,0 +1,29 @@
+"""The answers that `kvcliff setup ios` remembers, so that no team id or UDID need stand in a config."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from kvcliff.apple.devicectl import dig, read_object
+from kvcliff.files import write_json
+from kvcliff.machine.state import state_folder
+
+
+def _file() -> Path:
+    return state_folder() / "ios" / "choices.json"
+
+
+def chosen_team() -> str | None:
+    team: str | None = dig(read_object(_file()), "team")
+    return team
+
+
+def wanted_phone(device: str | None) -> str | None:
+    """The UDID that was chosen for a target's `device`, or else `device` itself."""
+    phones: dict[str, str] = dig(read_object(_file()), "phones") or {}
+    return phones.get(device or "", device)
+
+
+def remember(team: str, device: str | None, udid: str) -> None:
+    phones = dig(read_object(_file()), "phones") or {}
+    write_json(_file(), {"team": team, "phones": {**phones, device or "": udid}})

@@ -1,0 +1,89 @@
+"""The runner's app on a phone, and the files in its container. Nothing here deletes anything."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from kvcliff.apple.builds import Build
+from kvcliff.apple.devicectl import dig
+from kvcliff.apple.failures import DevicectlError, Failure
+from kvcliff.apple.phones import Phone
+from kvcliff.errors import NotNow
+from kvcliff.hashing import key_of
+from kvcliff.machine.bundles import file_sizes, without_links
+from kvcliff.runners.program import Json
+
+_COPIES = 3
+_LONG_S = 86400  # the caller's allowance ends a long transfer
+
+
+def install(phone: Phone, build: Build) -> None:
+    """Installing keeps the container. Another runtime's app may have taken this one's place."""
+
+    def is_installed() -> bool:
+        apps = phone.call("info apps").get("apps", [])
+        return (build.app_id, build.stamp) in [
+            (a.get("bundleIdentifier"), a.get("bundleVersion")) for a in apps
+        ]
+
+    if is_installed():
+        return
+    phone.call("install app", build.product, timeout_s=600)
+    if not is_installed():
+        raise NotNow("The runner did not arrive on the iPhone. Check its free space and run again.")
+
+
+def app_domain(build: Build) -> list[str]:
+    return ["--domain-type", "appDataContainer", "--domain-identifier", build.app_id]
+
+
+def deliver(phone: Phone, build: Build, request: Json) -> None:
+    """Puts the request and its bundle in Documents, whole: loading a part poisons the compile cache."""
+    name = f"bundle-{key_of(request['bundle_id'])}"
+    bundle = without_links(Path(request["bundle"]), request["bundle_id"])
+
+    def copy(source: Path, destination: str) -> None:
+        paths = ["--source", str(source), "--destination", f"Documents/{destination}"]
+        phone.call("copy to", *app_domain(build), *paths, timeout_s=_LONG_S)
+
+    with tempfile.TemporaryDirectory(prefix="kvcliff-") as folder:
+        note = Path(folder, "request.json")
+        note.write_text(json.dumps({**request, "bundle": f"Documents/{name}"}))
+        sources = {note.name: note, **{f"{name}/{each}": bundle / each for each in file_sizes(bundle)}}
+        copy(note, note.name)
+        for copies_left in range(_COPIES, -1, -1):
+            there = sizes_in(phone.call("info files", *app_domain(build), "--subdirectory", "Documents"))
+            wrong = [path for path, source in sources.items() if there.get(path) != source.stat().st_size]
+            if not wrong:
+                return
+            if not copies_left:
+                raise NotNow(
+                    f"{Path(wrong[0]).name} reached the iPhone incomplete {_COPIES} times. "
+                    "Check its free space and its cable, and run again."
+                )
+            if any(path not in there and path != note.name for path in wrong):
+                print("Copying the bundle to the iPhone.", flush=True)
+                copy(bundle, name)
+                continue
+            for path in wrong:
+                copy(sources[path], path)
+
+
+def sizes_in(listing: Json) -> dict[str, int]:
+    files = [each for each in listing.get("files", []) if not dig(each, "resources.isDirectory")]
+    return {each["relativePath"]: dig(each, "metadata.size") for each in files}
+
+
+def fetch(phone: Phone, domain: Sequence[str], path: str) -> bytes | None:
+    """None where there is no such file."""
+    with tempfile.TemporaryDirectory(prefix="kvcliff-") as folder:
+        copy = Path(folder, "file")
+        try:
+            phone.call("copy from", *domain, "--source", path, "--destination", str(copy))
+        except DevicectlError as error:
+            if error.failure is not Failure.NO_SUCH_FILE:
+                raise
+        return copy.read_bytes() if copy.is_file() else None

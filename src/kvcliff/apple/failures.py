@@ -1,0 +1,76 @@
+"""What a devicectl error means for the user. None of them says anything about a cell."""
+
+from __future__ import annotations
+
+import enum
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from kvcliff.errors import NotNow
+from kvcliff.runners.program import Json
+
+_CORE_DEVICE = "com.apple.dt.CoreDeviceError"
+_IN_TEXT = re.compile(r"\(([\w.]+) error (-?\d+)")
+
+
+class Failure(enum.Enum):
+    LOCKED = "The iPhone is locked. Unlock it and run again."
+    UNPLUGGED = "The iPhone is not connected. Plug it in, unlock it and run again."
+    UNPAIRED = "The iPhone is not paired. Plug it in, tap Trust on it and run again."
+    DEVELOPER_MODE = "Developer Mode is off. Turn it on in the iPhone's Settings > Privacy & Security."
+    BUSY = "The iPhone is busy. Wait a few minutes and run again; if it stays so, restart it."
+    UNTRUSTED = (
+        "The iPhone rejects the runner's signature. Trust the developer in Settings > General > "
+        "VPN & Device Management, or sign it anew with `kvcliff setup ios`."
+    )
+    NOT_INSTALLED = "The runner has gone from the iPhone. Run again to install it."
+    NO_SUCH_FILE = "A file has gone from the iPhone. Run again."
+    TIMEOUT = "The iPhone did not answer in time. Check its cable, unlock it and run again."
+    OTHER = "Check the cable, and that Xcode is as new as the iPhone's iOS, and run again."
+
+
+# In order: an outer code can wrap several causes.
+_SIGNS: tuple[tuple[Failure, set[tuple[str, int]], str | None], ...] = (
+    (Failure.TIMEOUT, {("ArgumentParserInternal.ExitCode", 2)}, None),
+    (Failure.DEVELOPER_MODE, {(_CORE_DEVICE, 10005)}, None),
+    (Failure.LOCKED, {("FBSOpenApplicationErrorDomain", 7), (_CORE_DEVICE, 4016)}, r"\blocked\b|-402652958"),
+    (Failure.UNPAIRED, {(_CORE_DEVICE, 2), ("com.apple.dt.RemotePairingError", 2)}, None),
+    (Failure.UNPLUGGED, {(_CORE_DEVICE, 1000)}, None),
+    (Failure.NOT_INSTALLED, {("NSOSStatusErrorDomain", -10814)}, None),
+    (Failure.BUSY, set(), r"\bbusy\b|failed preflight checks"),
+    (Failure.UNTRUSTED, set(), r"code signature|provisioning profile|explicitly trusted"),
+    (Failure.NO_SUCH_FILE, {(_CORE_DEVICE, 7000)}, None),
+)
+
+
+class DevicectlError(NotNow):
+    def __init__(self, failure: Failure, detail: str = "") -> None:
+        super().__init__(f"{detail} {failure.value}".strip())
+        self.failure = failure
+
+
+def read_failure(answer: Json, said: str, private: Sequence[str]) -> DevicectlError:
+    """From the JSON answer, or where there is none from the text that devicectl printed."""
+    causes = list(_causes(answer.get("error")))
+    codes = {(cause.get("domain"), cause.get("code")) for cause in causes}
+    codes |= {(domain, int(code)) for domain, code in _IN_TEXT.findall(said)}
+    text = " ".join(" ".join(map(_described, causes)).split() or said.split())
+    for each in sorted(private, key=len, reverse=True):
+        text = text.replace(each, "[redacted]")
+    for failure, known, words in _SIGNS:
+        if codes & known or (words and re.search(words, text, re.IGNORECASE)):
+            return DevicectlError(failure)
+    return DevicectlError(Failure.OTHER, f"devicectl failed: {text[:300].rstrip('.') or 'no answer'}.")
+
+
+def _causes(error: Any) -> Iterator[Json]:
+    while isinstance(error, dict):
+        yield error
+        error = error.get("userInfo", {}).get("NSUnderlyingError", {}).get("error")
+
+
+def _described(cause: Json) -> str:
+    keys = ("NSLocalizedDescription", "NSLocalizedFailureReason", "BSErrorCodeDescription")
+    words = [cause.get("userInfo", {}).get(key, {}).get("string", "") for key in keys]
+    return " ".join([*words, f"({cause.get('domain')} {cause.get('code')})"])

@@ -1,0 +1,173 @@
+"""Following a launched runner, on a phone or a Mac, to its result or to the reason that there is none."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import signal
+import sys
+import time
+from typing import Protocol
+
+from kvcliff.apple.devicectl import dig
+from kvcliff.apple.engine_log import gpu_errors, last_complaint, ran_in_background
+from kvcliff.apple.failures import DevicectlError, Failure
+from kvcliff.errors import KvcliffError, NotNow
+from kvcliff.machine.allowance import Allowance
+from kvcliff.runners.program import Json
+
+# The last two send what Metal logs to stderr as well.
+ENGINE_ENVIRONMENT = {"COREAI_CHUNK_THRESHOLD": "1", "CFLOG_FORCE_STDERR": "1", "OS_ACTIVITY_DT_MODE": "YES"}
+
+_INTERRUPTED = (
+    "The runner was interrupted: the iPhone was locked, another app came in front, or its storage is full. "
+    "Unlock it, leave it alone and run again."
+)
+_HICCUPS = 2  # failed polls in a row that a connection may have
+_LONG_WAIT_S = 60
+
+
+class Launched(Protocol):
+    stamp: str | None  # the build that its heartbeat must name
+
+    def read(self, name: str) -> bytes | None: ...
+    def is_alive(self) -> bool: ...
+    def require_device(self) -> None: ...
+    def cause_of_death(self) -> str: ...
+    def stop(self) -> None: ...
+
+
+class Hung(KvcliffError):
+    exit_code = 124
+
+
+class _Died(Exception):
+    pass
+
+
+def follow(runner: Launched, run_id: str, allowance: Allowance, frozen_after_s: float) -> Json:
+    """Prints the runner's log, and leaves no runner behind."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    watch = _Watch(runner, run_id, allowance, frozen_after_s)
+    try:
+        result = watch.until_result()
+    except BaseException as ending:
+        if not isinstance(ending, _Died):
+            with contextlib.suppress(DevicectlError):
+                runner.stop()
+        log = _print_log(runner) or ""
+        if not isinstance(ending, (_Died, Hung)):
+            raise
+        runner.require_device()  # a locked phone freezes or kills the app
+        print(f"Last heartbeat: {json.dumps(watch.beat)}", flush=True)
+        if isinstance(ending, Hung):
+            raise Hung(f"{ending} {watch.whereabouts} {last_complaint(log)}".strip()) from None
+        cause = "Its crash report could not be fetched."
+        with contextlib.suppress(DevicectlError):
+            cause = runner.cause_of_death()
+        said = (
+            f"The runner ended with no result for this run. {cause} {watch.whereabouts} {last_complaint(log)}"
+        )
+        raise KvcliffError(said.strip()) from None
+    full_log = _print_log(runner)
+    errors = None if full_log is None else gpu_errors(full_log)
+    return {**result, "details": {**result.get("details", {}), "gpu_errors": errors}}
+
+
+def _print_log(runner: Launched) -> str | None:
+    content = None
+    with contextlib.suppress(DevicectlError):
+        content = runner.read("log.txt")
+    if content is None:
+        print("The runner's log could not be fetched.", flush=True)
+        return None
+    sys.stdout.buffer.write(content)
+    sys.stdout.flush()
+    log = content.decode(errors="replace")
+    if ran_in_background(log):
+        raise NotNow(_INTERRUPTED)
+    return log
+
+
+class _Watch:
+    def __init__(self, runner: Launched, run_id: str, allowance: Allowance, frozen_after_s: float) -> None:
+        self._runner, self._run_id = runner, run_id
+        self._allowance, self._frozen_after_s = allowance, frozen_after_s
+        self.beat: Json = {}
+        self._progress: object = None
+        self._misses = 0
+        self._progressed_at = self._began_at = allowance.used
+
+    @property
+    def whereabouts(self) -> str:
+        if not self.beat:
+            return "It never reported in."
+        thermal, free = (dig(self.beat, f"conditions.{key}") for key in ("thermal_state", "free_memory_mib"))
+        return f"Last seen in phase {self.beat.get('phase')}, thermal state {thermal}, {free} MiB free."
+
+    def until_result(self) -> Json:
+        launched_at, hiccups = self._allowance.used, 0
+        while True:
+            # Quick for a short cell, and gentle on a phone that has a long one.
+            pause = min(5, 0.05 + (self._allowance.used - launched_at) / 5)
+            time.sleep(max(0.05, min(pause, self._allowance.to_finish)))
+            try:
+                result, hiccups = self._poll(), 0
+            except DevicectlError as error:
+                hiccups += 1
+                if hiccups > _HICCUPS or error.failure is Failure.LOCKED:
+                    raise
+                continue
+            if result:
+                return result
+
+    def _own(self, name: str) -> Json | None:
+        """A file that is whole and names this run."""
+        try:
+            value = json.loads(self._runner.read(name) or b"")
+        except ValueError:
+            return None
+        return value if isinstance(value, dict) and value.get("run_id") == self._run_id else None
+
+    def _poll(self) -> Json | None:
+        asked_at = self._allowance.used
+        earlier, self.beat = self.beat, self._own("heartbeat.json") or self.beat
+        phase = self.beat.get("phase")
+        if self.beat and self.beat.get("build") != self._runner.stamp:
+            raise NotNow("Another build of the runner answered. Run again to install the right one.")
+        if phase == "interrupted":
+            raise NotNow(_INTERRUPTED)
+        if phase == "finished" and (result := self._own("result.json")):
+            return result
+        if self.beat == earlier:
+            self._misses = 0 if self._runner.is_alive() else self._misses + 1
+            if self._misses >= 2:
+                if result := self._own("result.json"):
+                    return result
+                raise _Died
+        if not self._misses:
+            self._check_time(asked_at)
+        return None
+
+    def _check_time(self, now: float) -> None:
+        phase = self.beat.get("phase")
+        # A compile or a long prefill shows nothing but the heartbeat. Decoding must show tokens.
+        progress = (phase, self.beat.get("tokens" if phase == "decoding" else "beat"))
+        if self.beat and progress != self._progress:
+            self._progress, self._progressed_at = progress, self._allowance.used
+        if phase == "cooling":
+            self._began_at = now
+            if self._allowance.to_prepare < 0:
+                raise NotNow("The device is still hot. Let it cool for ten minutes and run again.")
+        is_frozen = now - self._progressed_at > self._frozen_after_s
+        if not is_frozen and self._allowance.to_finish > 0:
+            return
+        if not self.beat:
+            raise NotNow(
+                "The runner was launched but never began. Close any alert on the device and run again."
+            )
+        if is_frozen:
+            raise Hung(f"The runner made no progress for {self._frozen_after_s:g} s. Restart the device.")
+        if self._began_at > _LONG_WAIT_S:
+            raise NotNow("Copying and cooling left the cell too little of `timeout_s`. Run again.")
+        raise Hung(f"The runner did not finish within `timeout_s` ({self._allowance.timeout_s:g} s).")

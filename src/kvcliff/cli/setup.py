@@ -1,0 +1,98 @@
+"""`kvcliff setup`."""
+
+import enum
+import json
+import sys
+import tempfile
+from typing import Annotated
+
+import typer
+
+from kvcliff.config.load import load_targets
+from kvcliff.config.messages import suggestion
+from kvcliff.config.targets import IosTarget, MacosTarget
+from kvcliff.doctor import DEFAULT_APPLE_TARGETS
+from kvcliff.errors import KvcliffError
+from kvcliff.processes import supervise
+from kvcliff.project import Project
+from kvcliff.reports.escape import for_terminal
+from kvcliff.runners.commands import runner_command
+from kvcliff.runners.program import Json
+
+
+class Kind(enum.StrEnum):
+    ios = "ios"
+    macos = "macos"
+
+
+def command(
+    kind: Annotated[Kind, typer.Argument(help="The kind of target.")],
+    team: Annotated[
+        str | None, typer.Option(help="The Apple team id that signs the app; remembered.")
+    ] = None,
+    device: Annotated[str | None, typer.Option(help="The phone's name, model or UDID; remembered.")] = None,
+    target: Annotated[str | None, typer.Option(help="Set up this target alone.")] = None,
+) -> None:
+    """Build the Swift runner for each target of a kind, and install it on the phone."""
+    project = Project()
+    answers: Json = {"team": team, "device": device}
+    targets = _targets(project, kind, target)
+    if device and len({(each.host, getattr(each, "device", None)) for each in targets.values()}) > 1:
+        raise KvcliffError("These targets are on different phones. With `--device`, name one by `--target`.")
+    done: dict[object, str] = {}
+    for name, each in targets.items():
+        setup = (each.host, each.runtime, getattr(each, "device", None))
+        if setup not in done:
+            done[setup] = _set_up(project, name, each, answers)
+        print(for_terminal(f"{name}: {done[setup]}"))
+
+
+def _targets(project: Project, kind: Kind, only: str | None) -> dict[str, IosTarget | MacosTarget]:
+    configured = load_targets(project) if project.config.exists() else {}
+    found = {}
+    for name, each in configured.items():
+        if isinstance(each, KvcliffError) and only in (None, name):
+            raise each
+        if isinstance(each, IosTarget | MacosTarget) and each.runner == kind.value:
+            found[name] = each
+    if only is None:
+        return found or {kind.value: DEFAULT_APPLE_TARGETS[kind.value]}
+    if only not in found:
+        raise KvcliffError(f"No target {only!r} has `runner: {kind.value}`. {suggestion(only, found)}")
+    return {only: found[only]}
+
+
+def _set_up(project: Project, name: str, target: IosTarget | MacosTarget, answers: Json) -> str:
+    own: Json = {}
+    while True:
+        with tempfile.TemporaryFile() as out:
+            call = [*runner_command(name, target), "setup", json.dumps(answers | own)]
+            if supervise(call, cwd=project.root, stdout=out).returncode:
+                raise typer.Exit(1)  # it has said why
+            out.seek(0)
+            reply = json.load(out)
+        if "done" in reply:
+            return str(reply["done"])
+        if reply["ask"] == "team":
+            answers["team"] = _ask_team()
+        else:
+            own["device"] = _ask_device(name, reply["choices"])
+
+
+def _ask_team() -> str:
+    where = "the ten characters under Membership details at developer.apple.com/account"
+    if not sys.stdin.isatty():
+        raise KvcliffError(f"Pass `--team ID`, {where}.")
+    return str(typer.prompt(f"Team id ({where})"))
+
+
+def _ask_device(name: str, choices: dict[str, str]) -> str:
+    lines = [for_terminal(f"  {n}. {phone} {udid}") for n, (udid, phone) in enumerate(choices.items(), 1)]
+    question = "\n".join([f"Which phone is the target {name!r}?", *lines])
+    if not sys.stdin.isatty():
+        raise KvcliffError(f"{question}\nPass its name or UDID as `--device`.")
+    print(question)
+    udids = {str(number): udid for number, udid in enumerate(choices, 1)}
+    while (number := typer.prompt("Number").strip()) not in udids:
+        print(f"Type a number from 1 to {len(udids)}.")
+    return udids[number]
