@@ -95,7 +95,7 @@ def _rebuilt_in_fp32(narrow: Any) -> Any:
 def _parameters_left_empty() -> Iterator[None]:
     """`torch.device("meta")` would also empty the buffers, which no checkpoint fills again."""
 
-    def empty(_module: torch.nn.Module, _name: str, value: torch.Tensor | None) -> torch.Tensor | None:
+    def empty(_module: torch.nn.Module, _name: str, value: torch.Tensor | None) -> Any:
         return None if value is None or value.is_meta else torch.nn.Parameter(value.to("meta"), False)
 
     with torch.nn.modules.module.register_module_parameter_registration_hook(empty):

@@ -37,7 +37,9 @@ class Oracle:
         self._model = model
         self._vocabulary = model.get_input_embeddings().num_embeddings
         self._context = getattr(model.config, "max_position_embeddings", None) or 1 << 62
-        self._can_skip_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        parameters = inspect.signature(model.forward).parameters
+        self._can_skip_logits = "logits_to_keep" in parameters
+        self._cache_name = "cache" if "cache" in parameters else "past_key_values"  # renamed during 5.x
         self._prompt = _Text()
 
     @torch.no_grad()
@@ -86,15 +88,15 @@ class Oracle:
         """Appends `ids` to the text, and returns the logits that follow each."""
         text.ids.extend(ids)
         fed = text.ids if text.cache is None else ids  # a model that keeps no cache reads it all again
-        options = {"logits_to_keep": 1 if last_only else len(ids)} if self._can_skip_logits else {}
+        options = {self._cache_name: text.cache, "use_cache": True}
+        if self._can_skip_logits:
+            options["logits_to_keep"] = 1 if last_only else len(ids)
         try:
-            output = self._model(
-                input_ids=torch.tensor([fed]), past_key_values=text.cache, use_cache=True, **options
-            )
+            output = self._model(input_ids=torch.tensor([fed]), **options)
         except Exception as error:  # the model's own code may raise anything
             raise failure("run the model", error) from error
         logits: Tensor = output.logits[0, -len(ids) :]
-        text.cache = getattr(output, "past_key_values", None)
+        text.cache = getattr(output, self._cache_name, None)
         text.next_logits = logits[-1:].clone()
         return logits
 

@@ -1,17 +1,21 @@
 """The prompt behind `{builtin: long}`. Its ids are part of run keys, so its text never changes.
 
-Models copy with great confidence, and words in no natural order can be had only by looking back a
-whole round. So the oracle's margins stay wide for as long as the list is repeated, and a run that
-cannot read its cache goes wrong at once.
+Models copy and count with great confidence, so the oracle's margins stay wide for as long as the
+lines go on. Words in no natural order can be had only from the cache, and the line numbers keep
+the text from being a loop that a stuck model could follow.
 """
 
 _WORDS = (
     "river clock bread engine forest paper silver doctor window cloud horse market candle island "
     "music pocket garden hammer winter letter bridge coffee mirror soldier orange ladder planet "
     "button desert kitchen rabbit camera valley pencil storm bottle castle finger sugar train "
-    "blanket ocean teacher needle mountain ticket honey wheel shadow farmer piano rocket cotton "
-    "temple apple helmet library snake carpet moon basket village copper tiger"
+    "blanket ocean teacher needle mountain ticket honey wheel"
 )
-_ROUNDS = 3
 
-LONG_PROMPT = " ".join([_WORDS] * _ROUNDS + _WORDS.split()[:8])
+
+def numbered_lines(count: int) -> str:
+    """The prompt is the start of this text, and a model that can copy continues it."""
+    return "".join(f"Line {number}: {_WORDS}.\n" for number in range(1, count + 1))
+
+
+LONG_PROMPT = numbered_lines(3) + "Line 4: river clock bread engine forest paper silver doctor window"

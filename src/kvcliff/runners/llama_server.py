@@ -1,0 +1,113 @@
+"""A private `llama-server` on loopback, for the length of one run. Standard library only."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import json
+import os
+import secrets
+import socket
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kvcliff.errors import KvcliffError
+from kvcliff.runners.program import Json
+
+_LOOPBACK = "127.0.0.1"
+
+
+class Rejected(Exception):
+    """The server answered a request with an error."""
+
+
+@dataclass(frozen=True)
+class Server:
+    port: int
+    key: str  # so that no other local user can use it, and no other server is mistaken for it
+
+    def call(self, path: str, body: Json | None = None) -> Json:
+        connection = http.client.HTTPConnection(_LOOPBACK, self.port)
+        with contextlib.closing(connection):
+            headers = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
+            connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
+            response = connection.getresponse()
+            text = response.read().decode(errors="replace")
+        if response.status != http.client.OK:
+            raise Rejected(text[:500])
+        answer: Json = json.loads(text)
+        return answer
+
+    def bound_capacity(self) -> int | None:
+        bound: int | None = self.call("/props").get("default_generation_settings", {}).get("n_ctx")
+        return bound
+
+    def complete(self, ids: Sequence[int], tokens: int, temperature: float) -> Json:
+        """Up to `tokens` tokens. It stops at an end of sequence: `ignore_eos` would change the logits."""
+        return self.call(
+            "/completion",
+            {
+                "prompt": list(ids),
+                "n_predict": tokens,
+                "temperature": temperature,
+                "samplers": ["temperature"],
+                "cache_prompt": True,
+                "return_tokens": True,
+            },
+        )
+
+
+def _free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind((_LOOPBACK, 0))
+        return int(listener.getsockname()[1])
+
+
+@contextlib.contextmanager
+def started(program: str, model: Path, capacity: int, args: Sequence[str] = ()) -> Iterator[Server]:
+    """Its output joins ours. It stays in our process group, so it ends when the run is killed."""
+    server = Server(_free_port(), secrets.token_hex(16))
+    command = [
+        program,
+        "-m",
+        str(model),
+        "-c",
+        str(capacity),
+        "-np",
+        "1",
+        "--no-context-shift",
+        "--no-warmup",
+    ]
+    if threads := os.environ.get("KVCLIFF_THREADS") or os.environ.get("OMP_NUM_THREADS"):
+        command += ["-t", threads]
+    command += [*args, "--host", _LOOPBACK, "--port", str(server.port)]
+    # These variables would change results without changing the target's identity.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_ARG_")}
+    process = subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, env=environment | {"LLAMA_API_KEY": server.key}
+    )
+    try:
+        while not _ready(server):
+            if process.poll() is not None:
+                raise KvcliffError(
+                    f"llama-server ended with status {process.returncode} before it was ready."
+                )
+            time.sleep(0.05)
+        yield server
+    finally:
+        process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(2)
+        process.kill()
+        process.wait()
+
+
+def _ready(server: Server) -> bool:
+    try:
+        server.call("/props")
+    except (OSError, http.client.HTTPException, Rejected):
+        return False
+    return True
