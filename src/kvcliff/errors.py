@@ -1,11 +1,14 @@
 """Failures that are the user's to fix. They are shown as one message, with no traceback."""
 
+from __future__ import annotations
+
 import contextlib
 import sys
 from collections.abc import Iterator
 
 EXIT_NOT_SET_UP = 69  # EX_UNAVAILABLE
 EXIT_NOT_NOW = 75  # EX_TEMPFAIL
+EXIT_HUNG = 124  # as timeout(1)
 
 
 class KvcliffError(Exception):

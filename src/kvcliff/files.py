@@ -1,8 +1,11 @@
 """Writing files so that a kill or a full disk leaves the old content or the new, never a part."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
@@ -46,3 +49,25 @@ def write_once(path: Path, content: bytes | str) -> bool:
 
 def write_json(path: Path, value: object) -> None:
     write_atomic(path, json.dumps(value, indent=1, ensure_ascii=False) + "\n")
+
+
+def safe_name(name: str) -> str:
+    """A readable file name for a user's name. Different names may share one, so add a key."""
+    return re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-") or "unnamed"
+
+
+def listing(folder: Path) -> dict[str, tuple[int, int, int]]:
+    """Size and change times of every file below `folder`, by relative path. Hidden ones are left out."""
+    found: dict[str, tuple[int, int, int]] = {}
+    pending = [(str(folder), "")] if folder.is_dir() else []
+    while pending:
+        path, prefix = pending.pop()
+        for entry in os.scandir(path):
+            if entry.name.startswith(".") or entry.name == "__pycache__":
+                continue
+            if entry.is_dir():
+                pending.append((entry.path, f"{prefix}{entry.name}/"))
+            else:
+                stat = entry.stat()
+                found[prefix + entry.name] = (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    return found

@@ -1,5 +1,7 @@
 """Stable hashes. Stored keys depend on them, so their input encoding never changes."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 from pathlib import Path
@@ -14,6 +16,11 @@ def sha256_of(value: object) -> str:
 
 def key_of(value: object) -> str:
     return sha256_of(value)[:KEY_LENGTH]
+
+
+def device_hash(device_id: str) -> str:
+    """What stands for a device in the ledger and in the name of its lock."""
+    return sha256_of(["device", device_id])[:12]
 
 
 def sha256_of_file(path: Path) -> str:

@@ -4,6 +4,8 @@ Such a module may import only the standard library, the libraries of its own env
 those kvcliff modules that do the same (`errors`, `files`, `hashing`, `runners.program`).
 """
 
+from __future__ import annotations
+
 import sys
 from pathlib import Path
 

@@ -37,6 +37,14 @@ class Project:
     def work(self) -> Path:
         return self.root / ".kvcliff"
 
+    @property
+    def bundles(self) -> Path:
+        return self.work / "bundles"
+
+    @property
+    def hash_cache(self) -> Path:
+        return self.work / "hashes"
+
     def path(self, text: str) -> Path:
         """A path from the config: relative to the study, with `~` expanded."""
         return self.root / Path(text).expanduser()

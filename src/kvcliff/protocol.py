@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, StrictInt
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, StrictInt, ValidationError
 
 PROTOCOL = 1
 
@@ -56,3 +56,9 @@ class Result(BaseModel):
     message: str | None = None
     turns: int | None = None  # how many turns really ran
     details: dict[str, JsonValue] = {}  # thermal state, free memory, time per token, GPU errors
+
+
+def first_problem(error: ValidationError) -> str:
+    """Names the field but not its value, which may be private."""
+    detail = error.errors()[0]
+    return ": ".join(filter(None, [".".join(map(str, detail["loc"])), detail["msg"]]))

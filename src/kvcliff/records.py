@@ -12,6 +12,14 @@ RECORD_FORMAT = 1
 Precision = Literal["fp32", "fp16", "int8", "int4"]
 Status = Literal["ok", "refused", "crashed", "hung"]
 
+_IDENTITY_WORDS = {
+    "device": "device",
+    "os_build": "OS build",
+    "compiler": "compiler",
+    "runtime": "runtime",
+    "runner": "runner version",
+}
+
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
@@ -40,6 +48,13 @@ class Cell(Frozen):
     settings: Settings
     repeats: int = 1
 
+    @property
+    def label(self) -> str:
+        usual = self.settings.model_dump(exclude_defaults=True, exclude={"capacity", "strategy"})
+        parts = [f"{self.model} on {self.target}", f"prompt {self.prompt}"]
+        parts += [f"{self.settings.strategy} {self.settings.capacity}"]
+        return ", ".join(parts + [f"{name} {value}" for name, value in usual.items()])
+
 
 class Identity(Frozen):
     """A target as probed. A change in any field but `device_model` makes its cells run again."""
@@ -54,6 +69,13 @@ class Identity(Frozen):
     @property
     def key(self) -> str:
         return key_of([self.device, self.os_build, self.compiler, self.runtime, self.runner])
+
+    def changes_since(self, old: "Identity") -> list[str]:
+        return [
+            f"{word} {getattr(old, field) or 'none'} -> {getattr(self, field) or 'none'}"
+            for field, word in _IDENTITY_WORDS.items()
+            if getattr(old, field) != getattr(self, field)
+        ]
 
 
 class ModelFacts(Frozen):

@@ -25,7 +25,7 @@ class Row:
     verdict: Verdict | None  # None: second-hand figures that say nothing about correctness
     first_divergence: int | None = None
     impossible_speed: bool = False
-    evidence: Evidence
+    evidence: Evidence | None  # None: not run
     current: bool  # in today's matrix, on the identity that the target has now
     reason: str
     runtime: str | None = None

@@ -1,5 +1,6 @@
 """Value types that accept config as people type it."""
 
+import os
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -32,6 +33,7 @@ def _keyword(value: object) -> object:
 
 Line = Annotated[str, Field(min_length=1), AfterValidator(_printable)]
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH), AfterValidator(_printable)]
+Program = Annotated[Line, AfterValidator(os.path.expanduser)]
 TokenId = Annotated[int, Field(ge=0)]
 Positions = Annotated[int, Field(ge=1, le=limits.CAPACITY)]
 OneOrMore = BeforeValidator(_listed)

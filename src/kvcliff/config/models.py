@@ -4,25 +4,27 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from kvcliff.config.base import AnyCase, Line, Name, Section, TokenId
+from kvcliff.config.base import AnyCase, Line, Name, Program, Section, TokenId
 from kvcliff.config.export import ExportOptions
+from kvcliff.config.probe import ProbeShape
 from kvcliff.records import Precision
 
 
 class Location(Section):
-    """A Hugging Face repository, or a local folder."""
+    """A Hugging Face repository, a local folder, or a generated probe model."""
 
     repo: Line | None = None
     revision: Line | None = None
     path: Line | None = None  # a folder inside the repository
     dir: Line | None = None
+    probe: ProbeShape | None = None
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
-        if (self.repo is None) == (self.dir is None):
-            raise ValueError("give either `repo` or `dir`")
-        if self.dir and (self.revision or self.path):
-            raise ValueError("`revision` and `path` go with `repo`, not with `dir`")
+        if [self.repo, self.dir, self.probe].count(None) != 2:
+            raise ValueError("give exactly one of `repo`, `dir` and `probe`")
+        if not self.repo and (self.revision or self.path):
+            raise ValueError("`revision` and `path` go with `repo`")
         return self
 
 
@@ -39,7 +41,7 @@ class Bundle(ExportOptions):
     """What the runner loads: an export of the source, a repository's folder, or a local folder."""
 
     export: Annotated[Literal["coreai"], AnyCase] | None = None
-    python: Line | None = None  # the exporter's interpreter
+    python: Program | None = None  # the exporter's interpreter
     repo: Line | None = None
     revision: Line | None = None
     path: Line | None = None
@@ -93,7 +95,7 @@ class Model(Section):
     precision: Annotated[Precision, AnyCase] = "int8"
     oracle: PublishedOracle | None = None
     trust_remote_code: bool = False
-    python: Line | None = None  # the oracle's interpreter
+    python: Program | None = None  # the oracle's interpreter
     bytes_per_token: float | None = Field(default=None, gt=0)
     variant_of: Name | None = None
 

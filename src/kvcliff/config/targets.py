@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from kvcliff.config.apple import IosOptions, MacosOptions
-from kvcliff.config.base import AnyCase, Line, Name, Section
+from kvcliff.config.base import AnyCase, Line, Name, Program, Section
 
 
 class TargetBase(Section):
@@ -32,20 +32,20 @@ class CommandTarget(TargetBase):
 
 class CoreAiCpuTarget(TargetBase):
     runner: Literal["coreai-cpu"]
-    python: Line | None = None
+    python: Program | None = None
     fault: Literal["scrambled-cache"] | None = None  # implies `planted`
 
 
 class TorchTarget(TargetBase):
     runner: Literal["torch"]
-    python: Line | None = None
+    python: Program | None = None
     dtype: Annotated[Literal["fp32", "fp16", "bf16"], AnyCase] = "fp32"
     device: Line = "cpu"
 
 
 class LlamaCppTarget(TargetBase):
     runner: Literal["llama-cpp"]
-    server: Line = "llama-server"
+    server: Program = "llama-server"
     args: Annotated[list[str], BeforeValidator(_words)] = []
 
 

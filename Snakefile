@@ -1,0 +1,45 @@
+# config.yaml -> bundle -> cell -> ledger -> score -> tables
+#                oracle ----------------------^
+#
+# Targets are probed while this file is parsed, and only the runs that the ledger lacks become jobs.
+# Rules output disposable receipts: Snakemake deletes what it owns, so it never owns a result.
+
+from kvcliff.resources import shipped
+from kvcliff.workflow.batch import BATCHES
+from kvcliff.workflow.pipeline import Pipeline
+
+pipeline = Pipeline(workflow, config)
+ENVIRONMENT = str(shipped("envs/default.yaml"))  # for the optional `--sdm conda`
+
+
+rule all:
+    default_target: True
+    input:
+        pipeline.goal,
+    log:
+        f"{BATCHES}/{pipeline.batch.id}/check.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        step=pipeline.step,
+        batch=pipeline.batch.id,
+    message:
+        "Check the run"
+    shell:
+        "{params.step} check {params.batch:q} 2>&1 | tee {log:q} >&2"
+
+
+include: "rules/bundle.smk"
+include: "rules/oracle.smk"
+include: "rules/cell.smk"
+include: "rules/score.smk"
+include: "rules/tables.smk"
+
+
+onsuccess:
+    pipeline.succeeded()
+
+
+onerror:
+    pipeline.failed()

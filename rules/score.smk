@@ -1,0 +1,24 @@
+# In: the ledger's outputs that the oracle has not seen.
+# Out: their scores in results/oracle.
+
+
+rule score:
+    input:
+        job=f"{BATCHES}/{{batch}}/score/{{name}}.json",
+        earlier=pipeline.after("score"),
+    output:
+        f"{BATCHES}/{{batch}}/score/{{name}}.done",
+    log:
+        f"{BATCHES}/{{batch}}/score/{{name}}.log",
+    conda:
+        ENVIRONMENT
+    threads: pipeline.threads("score")
+    resources:
+        **pipeline.resources("score"),
+    params:
+        step=pipeline.step,
+        what=pipeline.message("score"),
+    message:
+        "{params.what}"
+    shell:
+        "{params.step} score {wildcards.batch:q} {wildcards.name:q} 2>&1 | tee {log:q} >&2"

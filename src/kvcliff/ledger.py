@@ -1,0 +1,87 @@
+"""The run records. Each is written once, with its log, and nothing edits or deletes it."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from kvcliff.errors import KvcliffError
+from kvcliff.files import listing, safe_name, write_atomic, write_once
+from kvcliff.hashing import sha256_of
+from kvcliff.records import RECORD_FORMAT, Record
+
+_RUN_KEY = re.compile(r"(?:.*/)?([0-9a-f]+)\.[^/]+\.json")
+
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, record: Record) -> Path:
+        return self._shelf(record.target, record.run_key) / f"{record.run_key}.{record.run_id}.json"
+
+    def log_path(self, record: Record) -> Path:
+        return self.path(record).with_suffix(".log")
+
+    def log(self, record: Record) -> str:
+        try:
+            return self.log_path(record).read_text(encoding="utf-8", errors="replace")
+        except FileNotFoundError:
+            return ""
+
+    def has(self, target: str, run_key: str) -> bool:
+        return any(self._shelf(target, run_key).glob(f"{run_key}.*.json"))
+
+    def add(self, record: Record, log: str) -> Record:
+        """The log goes first: a record never exists without it."""
+        content = log.encode(errors="replace")
+        record = record.model_copy(update={"log_sha256": hashlib.sha256(content).hexdigest()})
+        if not self.path(record).exists():
+            write_atomic(self.log_path(record), content)
+            write_once(self.path(record), serialised(record))
+        return record
+
+    def records(self, names: Iterable[str] | None = None) -> list[Record]:
+        """All records, oldest first, or those in the files of these relative `names`."""
+        files = (
+            name for name in (listing(self.folder) if names is None else names) if name.endswith(".json")
+        )
+        # A file that was copied holds the same attempt, which must not count twice.
+        by_id = {record.run_id: record for record in (read_record(self.folder / name) for name in files)}
+        return sorted(by_id.values(), key=lambda record: (record.started, record.run_id))
+
+    def _shelf(self, target: str, run_key: str) -> Path:
+        return self.folder / safe_name(target) / run_key[:2]
+
+
+def run_keys_in(names: Iterable[str]) -> set[str]:
+    """File names tell which runs are done, so planning need not open a record."""
+    return {match[1] for name in names if (match := _RUN_KEY.fullmatch(name))}
+
+
+def serialised(record: Record) -> str:
+    fields = record.model_dump(mode="json")
+    fields["sha256"] = sha256_of(fields)
+    lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items())
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def read_record(path: Path) -> Record:
+    try:
+        fields = json.loads(path.read_bytes())
+        if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
+            raise ValueError("it is not a run record")
+        if fields["format"] > RECORD_FORMAT:
+            raise KvcliffError(
+                f"{path} is a record of format {fields['format']}, from a newer kvcliff; this one reads up "
+                f"to format {RECORD_FORMAT}. Upgrade kvcliff. The file was left as it is."
+            )
+        if fields.pop("sha256", None) != sha256_of(fields):
+            raise ValueError("its content does not match its checksum")
+        return Record.model_validate(fields)
+    except (ValueError, RecursionError) as error:
+        raise KvcliffError(
+            f"The ledger file {path} is damaged ({str(error).splitlines()[0]}). It was left as it is. "
+            "Restore it from git, or move it out of the ledger to run its cell again."
+        ) from None

@@ -1,0 +1,137 @@
+"""From a model's config entry to its pinned origins and the facts that planning and judging need."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from kvcliff.bundles import BuildStep, Recipe
+from kvcliff.config.models import Bundle, Model
+from kvcliff.environments import installed_versions
+from kvcliff.errors import KvcliffError, NotSetUp
+from kvcliff.export import EXPORTER_VERSION
+from kvcliff.export.support import capacity_range, check_exportable
+from kvcliff.judge.traffic import bytes_per_token
+from kvcliff.oracle.jobs import Oracle
+from kvcliff.pins.language_bundle import language_of
+from kvcliff.pins.origin import Origin
+from kvcliff.pins.resolve import resolve
+from kvcliff.project import Project
+from kvcliff.records import ModelFacts
+
+
+@dataclass(frozen=True)
+class ResolvedModel:
+    spec: Model
+    facts: ModelFacts
+    recipe: Recipe
+    oracle: Oracle | None  # None with a published oracle
+    architecture: dict[str, Any] | None  # the source's config.json
+    tokenizers: tuple[Origin, ...]  # where to look for one, best first
+    is_core_ai: bool
+
+
+def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedModel:
+    ready = spec.bundle.location if spec.bundle else None
+    bundle = resolve(project, ready, "bundle", online=online) if ready else None
+    language = language_of(bundle) if bundle else None
+    source = _source(project, spec, needed=not (bundle and spec.oracle), online=online)
+    architecture = source.descriptors.get("config.json") if source else None
+    origin = bundle or source
+    assert origin
+    recipe = Recipe(origin=origin)
+    vocabularies = [_number(architecture, "vocab_size"), language.vocab_size if language else None]
+    contexts = [
+        _number(architecture, "max_position_embeddings", "n_positions"),
+        language.max_context_length if language else None,
+    ]
+    if spec.bundle:
+        recipe = _recipe(project, origin, spec.bundle, architecture or {})
+        if spec.bundle.export:
+            contexts = [capacity_range(architecture or {}, spec.bundle.export_options)[1]]
+    facts = ModelFacts(
+        bundle_id=recipe.id,
+        source_id=source.id if source and not spec.oracle else None,
+        precision=spec.precision,
+        vocab_size=min(filter(None, vocabularies), default=None),
+        context=min(filter(None, contexts), default=None),
+        eos_ids=_eos_ids(source),
+        bytes_per_token=spec.bytes_per_token or bytes_per_token(architecture or {}, spec.precision),
+        variant_of=spec.variant_of,
+    )
+    return ResolvedModel(
+        spec=spec,
+        facts=facts,
+        recipe=recipe,
+        oracle=_oracle(project, spec, source) if source and not spec.oracle else None,
+        architecture=architecture,
+        tokenizers=tuple(filter(None, (bundle, source) if spec.oracle else (source, bundle))),
+        is_core_ai=bool(language or recipe.export),
+    )
+
+
+def _source(project: Project, spec: Model, *, needed: bool, online: bool) -> Origin | None:
+    if spec.source is None:
+        return None
+    try:
+        source = resolve(project, spec.source, "source", online=online)
+    except KvcliffError:
+        if needed:
+            raise
+        return None  # a ready bundle with a published oracle can do without
+    if needed and not spec.oracle:
+        if "config.json" not in source.descriptors:
+            raise KvcliffError(f"{source.label} has no config.json. Point `source` at a Hugging Face model.")
+        if not any(name.endswith((".safetensors", ".bin")) for name in source.files):
+            raise KvcliffError(
+                f"{source.label} has no weights (*.safetensors). Add them, or correct `source`."
+            )
+    return source
+
+
+def _recipe(project: Project, origin: Origin, bundle: Bundle, architecture: dict[str, Any]) -> Recipe:
+    export = aot = None
+    if bundle.export:
+        check_exportable(architecture, bundle.export_options)
+        try:
+            tools = installed_versions(bundle.python, ("coreai-core", "coreai-torch"), project.root)
+        except NotSetUp as error:
+            raise NotSetUp(
+                f"{error} Where Core AI has no wheel, use `runner: torch` and no `bundle`."
+            ) from None
+        export = _step(bundle.export_options, {**tools, "exporter": str(EXPORTER_VERSION)}, bundle.python)
+    if bundle.aot:
+        from kvcliff.apple.aot import compiler_version
+
+        aot = _step(bundle.aot, {"coreai-build": compiler_version()})
+    return Recipe(origin=origin, export=export, aot=aot)
+
+
+def _step(options: BaseModel, tools: dict[str, str], python: str | None = None) -> BuildStep:
+    changed = options.model_dump(exclude_defaults=True)
+    return BuildStep(options=options.model_dump(), changed=changed, tools=tools, python=python)
+
+
+def _oracle(project: Project, spec: Model, source: Origin) -> Oracle:
+    try:
+        libraries = installed_versions(spec.python, ("torch", "transformers"), project.root)
+    except NotSetUp as error:  # without an oracle, device time would buy no verdict
+        raise KvcliffError(f"Its oracle cannot run. {error}") from None
+    return Oracle(
+        source=source, libraries=libraries, python=spec.python, trust_remote_code=spec.trust_remote_code
+    )
+
+
+def _number(config: Mapping[str, Any] | None, *names: str) -> int | None:
+    return next((config[name] for name in names if config and isinstance(config.get(name), int)), None)
+
+
+def _eos_ids(source: Origin | None) -> tuple[int, ...]:
+    found: set[int] = set()
+    for descriptor in source.descriptors.values() if source else ():
+        value = descriptor.get("eos_token_id")
+        found.update(
+            each for each in (value if isinstance(value, list) else [value]) if isinstance(each, int)
+        )
+    return tuple(sorted(found))

@@ -1,0 +1,111 @@
+"""Writing results/ from the whole ledger."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kvcliff import secondhand
+from kvcliff.cases import published_references, wanted_from
+from kvcliff.errors import KvcliffError
+from kvcliff.files import listing, write_atomic
+from kvcliff.freshness import Summary, fingerprint, stamp
+from kvcliff.gate.envelope import envelopes
+from kvcliff.ledger import Ledger
+from kvcliff.locks import held
+from kvcliff.oracle.store import PUBLISHED, OracleStore, reference_name
+from kvcliff.pieces import pieces_in
+from kvcliff.problems import problems_of
+from kvcliff.project import Project
+from kvcliff.records import Record
+from kvcliff.reports import data, html, junit, markdown, metrics, plots, terminal
+from kvcliff.rows import Table
+from kvcliff.snapshot import Snapshot, read_snapshot
+from kvcliff.tabulate import tabulate
+
+SNAPSHOT_NAME = "study.json"
+
+
+def table_of(project: Project, snapshot: Snapshot, records: Sequence[Record] | None = None) -> Table:
+    claims = secondhand.entries(
+        snapshot.reported,
+        project.imports,
+        {name: model.bytes_per_token for name, model in snapshot.models.items()},
+        {name: target.facts.bandwidth_gb_s for name, target in snapshot.targets.items()},
+    )
+    records = Ledger(project.ledger).records() if records is None else records
+    return tabulate(snapshot, records, OracleStore(project.oracle), claims)
+
+
+def stored_snapshot(project: Project) -> Snapshot:
+    return read_snapshot(project.results / SNAPSHOT_NAME)
+
+
+def stored_table(project: Project) -> Table:
+    """The table as of the last run, from results/ alone: no config, model or device."""
+    return table_of(project, stored_snapshot(project))
+
+
+def table_files(table: Table) -> dict[str, str]:
+    """The files that follow from the table alone, by their name under results/."""
+    safe = envelopes(table)
+    return {
+        "verdicts.csv": data.render_csv(table),
+        "verdicts.json": data.render_json(table),
+        "verdicts.md": markdown.render(table),
+        "metrics.json": metrics.render(table, safe),
+        "envelope.json": json.dumps({"format": 1, "envelopes": safe}, indent=1) + "\n",
+        "junit.xml": junit.render(table),
+        **{f"plots/{name}": text for name, text in plots.render(table).items()},
+    }
+
+
+def report_of(project: Project, table: Table) -> str:
+    findings = (_documents(project.results / name) for name in ("diagnosis", "gate"))
+    return html.render(table, pieces_in(project), Ledger(project.ledger).log, *findings)
+
+
+def _documents(folder: Path) -> list[dict[str, Any]]:
+    documents = []
+    for path in sorted(folder.glob("*.json")):
+        try:
+            documents.append(dict(json.loads(path.read_bytes())))
+        except (ValueError, TypeError):
+            raise KvcliffError(
+                f"{path} is damaged. Delete it, and repeat the command that wrote it."
+            ) from None
+    return documents
+
+
+def publish(project: Project, snapshot: Snapshot) -> Summary:
+    with held(project.work / "locks" / "publish"):
+        _keep_published_oracles(project, snapshot)
+        ledger_files = listing(project.ledger)
+        inputs = fingerprint(project, snapshot, ledger_files)
+        table = table_of(project, snapshot, Ledger(project.ledger).records(ledger_files))
+        files = {SNAPSHOT_NAME: snapshot.serialised(), **table_files(table)}
+        files["report.html"] = report_of(project, table)
+        for name, text in files.items():
+            write_atomic(project.results / name, text.encode(errors="replace"))
+        where = "Written to results/verdicts.csv, with verdicts.json, verdicts.md and report.html beside it."
+        summary = Summary(text=f"{terminal.render(table)}\n\n{where}", problems=problems_of(snapshot, table))
+        if _all_scored(project, snapshot, table):
+            stamp(project, inputs, list(files), summary)
+    return summary
+
+
+def _all_scored(project: Project, snapshot: Snapshot, table: Table) -> bool:
+    store, cases = OracleStore(project.oracle), [entry.case for entry in table.entries if entry.case]
+    oracles = {(model.facts.source_id, model.libraries) for model in snapshot.models.values() if model.facts}
+    return not any(
+        wanted_from(source, libraries, cases, store) for source, libraries in oracles if source and libraries
+    )
+
+
+def _keep_published_oracles(project: Project, snapshot: Snapshot) -> None:
+    """So that a model's rows keep their verdicts after it has left the config."""
+    store = OracleStore(project.oracle)
+    for model in snapshot.models.values():
+        for prompt_ids, reference in published_references(model):
+            if model.facts:
+                store.add(model.facts.bundle_id, reference_name(prompt_ids), PUBLISHED, reference)

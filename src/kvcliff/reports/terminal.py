@@ -1,0 +1,46 @@
+"""The table that a run ends with."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from kvcliff.judge.case import PASSING
+from kvcliff.reports.escape import for_terminal
+from kvcliff.reports.sections import cache_words, not_run, sections, speed_words, words
+from kvcliff.rows import Row, Table
+
+_MOST_ROWS = 40
+_MOST_REASONS = 8
+_HEADER = ("model", "target", "build", "prompt", "capacity", "cache", "tokens", "bound", "verdict", "tok/s")
+
+
+def render(table: Table) -> str:
+    rows = table.rows
+    lines: list[str] = []
+    for section in sections(rows):
+        shown = section.rows
+        if len(shown) > _MOST_ROWS:
+            shown = sorted(shown, key=lambda row: row.verdict in PASSING)[:_MOST_ROWS]
+        lines += [f"{section.title}: {section.counts}", *grid([_HEADER, *map(_cells, shown)])]
+        if len(shown) < len(section.rows):
+            lines.append(f"  ... and {len(section.rows) - len(shown)} more")
+        failing = [row for row in shown if row.current and row.verdict not in PASSING]
+        lines += [
+            f"  {row.target} {row.capacity} {cache_words(row)}: {row.reason}"
+            for row in failing[:_MOST_REASONS]
+        ]
+        lines.append("")
+    waiting = Counter(row.reason for row in not_run(rows))
+    lines += [f"not-run ({count} cells): {reason}" for reason, count in waiting.most_common(_MOST_ROWS)]
+    lines += [f"Warning: {warning}" for warning in table.warnings[:_MOST_REASONS]]
+    return "\n".join(map(for_terminal, lines)).strip("\n")
+
+
+def _cells(row: Row) -> list[str]:
+    place = (row.model, row.target, row.os_build, row.prompt, row.capacity, cache_words(row), row.tokens)
+    return [words(each) for each in (*place, row.bound_capacity, row.verdict, speed_words(row))]
+
+
+def grid(rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [[for_terminal(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -1,0 +1,17 @@
+"""Having an oracle score every output in the ledger that it has not seen."""
+
+from collections.abc import Sequence
+
+from kvcliff.cases import cases_of, wanted_from
+from kvcliff.oracle.jobs import Oracle, compute
+from kvcliff.oracle.store import OracleStore
+from kvcliff.project import Project
+from kvcliff.records import Record
+from kvcliff.snapshot import Snapshot
+
+
+def score(project: Project, oracle: Oracle, snapshot: Snapshot, records: Sequence[Record]) -> None:
+    store = OracleStore(project.oracle)
+    wanted = wanted_from(oracle.source.id, oracle.libraries_key, cases_of(snapshot, records, store), store)
+    if wanted:
+        compute(project, oracle, wanted)

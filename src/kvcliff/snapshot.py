@@ -1,0 +1,58 @@
+"""All that the table needs from the config and the probes. It is kept as results/study.json."""
+
+import json
+from pathlib import Path
+
+from kvcliff.config.models import PublishedOracle
+from kvcliff.config.reported import Report
+from kvcliff.errors import KvcliffError
+from kvcliff.judge.policy import Policy
+from kvcliff.probing import TargetState
+from kvcliff.records import Cell, Frozen, ModelFacts, Precision, TargetFacts
+
+SNAPSHOT_FORMAT = 1
+
+
+class StudyModel(Frozen):
+    facts: ModelFacts | None = None  # None: never pinned, as no target of it is set up
+    precision: Precision = "int8"
+    bytes_per_token: float | None = None
+    published: PublishedOracle | None = None
+    libraries: str | None = None  # the key of the oracle's library versions
+
+
+class StudyTarget(Frozen):
+    facts: TargetFacts
+    state: TargetState | None = None  # None: not probed, as nothing uses it
+    required: bool = False
+
+
+class StudyCell(Frozen):
+    cell: Cell
+    key: str | None = None  # None: it cannot run here
+    note: str = ""  # why it has not run
+
+
+class Snapshot(Frozen):
+    format: int = SNAPSHOT_FORMAT
+    models: dict[str, StudyModel]
+    targets: dict[str, StudyTarget]
+    cells: list[StudyCell]
+    policy: Policy
+    reported: list[Report]
+
+    def serialised(self) -> str:
+        """One line, so that git's union merge of two studies leaves each readable."""
+        return self.model_dump_json() + "\n"
+
+
+def read_snapshot(path: Path) -> Snapshot:
+    try:
+        fields = json.loads(path.read_bytes().partition(b"\n")[0])
+        if fields["format"] > SNAPSHOT_FORMAT:
+            raise KvcliffError(f"{path} is from a newer kvcliff. Upgrade kvcliff.")
+        return Snapshot.model_validate(fields)
+    except FileNotFoundError:
+        raise KvcliffError(f"There are no results in {path.parent} yet. Run `kvcliff run` first.") from None
+    except (ValueError, KeyError, TypeError):
+        raise KvcliffError(f"{path} is damaged. Run `kvcliff run` to write it again.") from None

@@ -1,0 +1,35 @@
+"""What each rule calls: `python -m kvcliff.workflow.step STAGE BATCH [NAME]`."""
+
+import json
+import signal
+import sys
+
+from kvcliff.errors import KvcliffError, reported_plainly
+from kvcliff.project import Project
+from kvcliff.workflow.batch import Batch
+
+
+def main(stage: str, batch_id: str, name: str = "") -> None:
+    batch = Batch(Project(), batch_id)
+    if stage == "check":  # the problems themselves are printed last, under the table
+        problems = json.loads(batch.summary.read_bytes())["problems"]
+        sys.exit(f"The tables are written, but the run has {len(problems)} problem(s)." if problems else 0)
+
+    from kvcliff.workflow.stages import STAGES
+
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # let the runner clean up
+    job = batch.job(f"{stage}/{name}")
+    try:
+        STAGES[stage](batch, job)
+    except KvcliffError as error:
+        (batch.folder / f"{job.id}.error").write_text(str(error))
+        raise
+    (batch.project.root / batch.receipt(job.id)).touch()
+
+
+if __name__ == "__main__":
+    try:
+        with reported_plainly():
+            main(*sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)

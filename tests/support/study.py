@@ -1,0 +1,147 @@
+"""A study in a temporary folder, driven through the real commands."""
+
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+from kvcliff.scaffold import SNAKEFILE
+from support import tiny
+from support.programs import REPOSITORY
+
+STAND_IN = Path(__file__).with_name("stand_in_device.py")
+GIT_IDENTITY = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "test"), ("EMAIL", "test@example.invalid"))
+}
+
+
+class Device:
+    """The state and the call log of one stand_in_device.py."""
+
+    def __init__(self, path, **state):
+        self.path = path
+        self.set(**state)
+
+    def set(self, **state):
+        self.path.write_text(json.dumps(state))
+
+    def target(self, **keys):
+        return {"runner": "command", "command": [sys.executable, "-S", str(STAND_IN), str(self.path)], **keys}
+
+    def calls(self, event):
+        log = self.path.with_suffix(".calls")
+        lines = log.read_text().splitlines() if log.exists() else []
+        return [call for call in map(json.loads, lines) if call["event"] == event]
+
+    @property
+    def runs(self):
+        return len(self.calls("start"))
+
+
+class Study:
+    def __init__(self, root, locks=None):
+        self.root = Path(root)
+        self.env = {"KVCLIFF_LOCK_DIR": str(locks or self.root.parent), **GIT_IDENTITY}
+
+    def create(self):
+        """The files of `kvcliff init`, without the cost of setting up git and DVC."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        (self.root / "Snakefile").write_text(SNAKEFILE)
+        shutil.copytree(REPOSITORY / "profiles", self.root / "profiles")
+        for name in ("dvc.yaml", ".gitattributes", ".gitignore"):
+            shutil.copy(REPOSITORY / name, self.root)
+        return self
+
+    def write(self, config):
+        text = config if isinstance(config, str) else yaml.safe_dump(config, sort_keys=False)
+        (self.root / "config.yaml").write_text(text, encoding="utf-8")
+
+    def device(self, name="phone", **state):
+        return Device(self.root.parent / f"{name}.json", **state)
+
+    def start(self, *command, env=None, **options):
+        return subprocess.Popen(
+            list(map(str, command)),
+            cwd=self.root,
+            env=os.environ | self.env | (env or {}),
+            text=True,
+            **options,
+        )
+
+    def run(self, *command, ok=True, env=None):
+        """`ok` is whether it must succeed or must fail; None takes either."""
+        process = self.start(*command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        done = subprocess.CompletedProcess(command, 0, *process.communicate())
+        done.returncode, done.output = process.returncode, done.stdout + done.stderr
+        assert "Traceback (most recent call last)" not in done.output, done.output
+        assert ok is None or (done.returncode == 0) == ok, f"exit {done.returncode}\n{done.output}"
+        return done
+
+    def snakemake(self, *arguments, **options):
+        return self.run("snakemake", "--cores", "4", *arguments, **options)
+
+    def kvcliff(self, *arguments, **options):
+        return self.run("kvcliff", *arguments, **options)
+
+    def dvc(self, *arguments, **options):
+        return self.run("dvc", *arguments, **options)
+
+    def track(self):
+        """Sets up git and DVC."""
+        self.run("git", "init", "--quiet", "--initial-branch=main")
+        (self.root / ".dvc").mkdir()
+        for name in ("config", ".gitignore"):
+            shutil.copy(REPOSITORY / ".dvc" / name, self.root / ".dvc")
+
+    def commit(self):
+        self.run("git", "add", "--all")
+        self.run("git", "commit", "--quiet", "--allow-empty", "--message", "Results")
+
+    def clone(self, name):
+        self.run("git", "clone", "--quiet", ".", self.root.parent / name)
+        return Study(self.root.parent / name)
+
+    def rows(self, **wanted):
+        with (self.root / "results" / "verdicts.csv").open(encoding="utf-8", newline="") as stream:
+            rows = list(csv.DictReader(stream))
+        return [row for row in rows if all(row[name] == str(value) for name, value in wanted.items())]
+
+    def verdicts(self, **wanted):
+        """Of the current rows, by capacity."""
+        return {int(row["capacity"]): row["verdict"] for row in self.rows(current="true", **wanted)}
+
+    def ledger(self):
+        files = (self.root / "results" / "ledger").rglob("[!.]*.*")
+        return {path.relative_to(self.root): path.read_bytes() for path in files}
+
+    def records(self):
+        return [json.loads(content) for path, content in self.ledger().items() if path.suffix == ".json"]
+
+
+def replay_config(model_folder, targets, *, oracle="published", **block):
+    """The tiny model on stand-in devices. A published oracle spares a test the start of torch."""
+    model = {"source": {"dir": str(model_folder)}, "precision": "fp32"}
+    if oracle == "published":
+        references = [
+            {"prompt_ids": ids, "token_ids": tiny.answer(model_folder, ids), "margins": [0.9] * 64}
+            for ids in (tiny.PROMPT_IDS, tiny.OTHER_PROMPT_IDS)
+        ]
+        model["oracle"] = {"credit": "transformers' generate, in this test", "references": references}
+    return {
+        "models": {"tiny": model},
+        "prompts": {"p": {"ids": list(tiny.PROMPT_IDS)}},
+        "targets": {
+            name: each.target() if isinstance(each, Device) else each for name, each in targets.items()
+        },
+        "matrix": [
+            {"model": "tiny", "target": list(targets), "prompt": "p", "capacity": [1024, 2048], "tokens": 16}
+            | block
+        ],
+    }
