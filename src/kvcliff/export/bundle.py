@@ -23,6 +23,7 @@ def asset_name(model_name: str) -> str:
 
 def write_bundle_files(job: dict[str, Any], architecture: Architecture, folder: Path) -> None:
     source, options = Path(job["source"]), job["options"]
+    shutil.copyfile(source / "config.json", folder / "config.json")  # tells any runner the state's shape
     tokenizer = folder / "tokenizer"
     for name in _TOKENIZER_FILES:
         if (source / name).exists():

@@ -29,7 +29,9 @@ def write_asset(source: Path, architecture: Architecture, options: dict[str, Any
         torch.empty(state_shape, dtype=dtype),
     )
     capacity = {POSITION_AXIS: torch.export.Dim("capacity", min=low, max=high)} if low < high else None
-    dynamic_shapes = (None, {1: torch.export.Dim("length", min=1, max=high)}, capacity, capacity)
+    # torch.export takes a slice of the whole state for a case of its own. The program is the same for it.
+    length = {1: torch.export.Dim("length", min=1, max=high - 1)}
+    dynamic_shapes = (None, length, capacity, capacity)
 
     if options["weights"] == "int8":
         from kvcliff.export.quantise import with_int8_weights

@@ -37,7 +37,7 @@ def _contract_problem(descriptor: Any) -> str | None:
         return None
     return (
         f"The model has inputs {descriptor.input_names} and states {descriptor.state_names}. "
-        "This runner needs token ids and positions, and two states of [layers, 1, kv_heads, capacity, head_dim]."
+        "This runner needs token ids, positions, and two states of [layers, 1, heads, capacity, head_dim]."
     )
 
 
