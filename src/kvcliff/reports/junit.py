@@ -33,7 +33,7 @@ def _problem(entry: Entry) -> str | None:
 def _add_case(suite: Element, entry: Entry) -> None:
     row = entry.row
     seconds = entry.judgement.record.duration_s if entry.judgement else 0
-    name, group = _text(labels.cell(row)), _text(f"{row.evidence}.{row.target}")
+    name, group = _text(labels.cell(row)), _text(f"{row.evidence or 'not-run'}.{row.target}")
     case = SubElement(suite, "testcase", name=name, classname=group, time=f"{seconds:.3f}")
     said = _text(f"{row.verdict}: {row.reason}{' Its speed is impossible.' if row.impossible_speed else ''}")
     if problem := _problem(entry):
@@ -53,7 +53,9 @@ def render(table: Table) -> str:
     suites = defaultdict(list)
     for entry in table.entries:
         if (row := entry.row).current:
-            suites[" ".join(filter(None, [row.target, labels.build(row), f"({row.evidence})"]))].append(entry)
+            suites[
+                " ".join(filter(None, [row.target, labels.build(row), row.evidence and f"({row.evidence})"]))
+            ].append(entry)
     root = Element("testsuites", name="kvcliff")
     for name, entries in suites.items():
         suite = SubElement(root, "testsuite", name=_text(name))

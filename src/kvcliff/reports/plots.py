@@ -70,6 +70,6 @@ def render(table: Table) -> dict[str, str]:
     return {
         "speed.json": _data(speeds),
         "speed.vl.json": _template(_points(logarithmic), _ceilings()),
-        "verdicts.json": _data([_point(row) for row in rows if row.verdict]),
+        "verdicts.json": _data([_point(row) for row in rows if row.verdict and row.evidence]),
         "verdicts.vl.json": _template(_points({"type": "nominal"})),
     }

@@ -1,7 +1,7 @@
 """Second-hand claims as rows of the verdict table."""
 
 import dataclasses
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +9,12 @@ from typing import Any
 
 from kvcliff.config.reported import Claim, Report
 from kvcliff.judge.case import PASSING, Verdict
+from kvcliff.judge.policy import Policy
+from kvcliff.judge.speed import Pace, ceiling, impossible_speeds
 from kvcliff.rows import Entry, Row
 from kvcliff.secondhand.store import ImportedClaim, read_imports
+
+Figures = Mapping[str, float | None]  # by the name of a model or a target
 
 _COPIED = {field.name for field in dataclasses.fields(Row)} & set(ImportedClaim.model_fields)
 
@@ -20,11 +24,11 @@ class ClaimEntry(Entry):
     claim: ImportedClaim
 
 
-def _verdict(claim: Claim) -> Verdict | None:
+def verdict_of(claim: Claim) -> Verdict | None:
     """The claimed verdict, unless the claim's own figures rule it out."""
     if claim.verdict not in PASSING:
         return claim.verdict
-    if claim.capacity and claim.bound_capacity is not None and claim.bound_capacity < claim.capacity:
+    if claim.bound_capacity is not None and claim.bound_capacity < (claim.capacity or claim.tokens or 0):
         return "capped"
     return "plausible" if claim.temperature else claim.verdict
 
@@ -32,8 +36,8 @@ def _verdict(claim: Claim) -> Verdict | None:
 def _reason(claim: ImportedClaim, verdict: Verdict | None) -> str:
     said = claim.note or claim.verdict or "no word on correctness"
     parts = [said.rstrip(".")]
-    if verdict == "capped" and claim.bound_capacity is not None and claim.capacity:
-        parts.append(f"bound {claim.bound_capacity} where {claim.capacity} was asked")
+    if verdict == "capped" and claim.bound_capacity is not None and (asked := claim.capacity or claim.tokens):
+        parts.append(f"bound {claim.bound_capacity} where {asked} was asked")
     elif verdict != claim.verdict:
         parts.append("sampled output cannot show equality")
     if claim.worked_out:
@@ -43,27 +47,43 @@ def _reason(claim: ImportedClaim, verdict: Verdict | None) -> str:
     return f"{'Reported' if claim.evidence == 'reported' else 'Imported'}: {'; '.join(parts)}."
 
 
-def _entry(
-    claim: ImportedClaim, models: Mapping[str, float | None], targets: Mapping[str, float | None]
-) -> ClaimEntry:
+def _pace(claim: ImportedClaim, models: Figures, targets: Figures) -> Pace:
     bandwidth = claim.bandwidth_gb_s or targets.get(claim.target or "")
     bytes_per_token = claim.bytes_per_token or models.get(claim.model or "")
-    ceiling = claim.ceiling_tokens_per_s
-    if ceiling is None and bandwidth and bytes_per_token:
-        ceiling = bandwidth * 1e9 / bytes_per_token
-    speed = claim.tokens_per_s_range[0] if claim.tokens_per_s_range else claim.tokens_per_s
-    verdict = _verdict(claim)
+    return Pace(
+        claim.tokens_per_s_range[0] if claim.tokens_per_s_range else claim.tokens_per_s,
+        claim.ceiling_tokens_per_s or ceiling(bandwidth, bytes_per_token),
+        verdict_of(claim) in PASSING,
+        claim.bound_capacity or claim.capacity,
+    )
+
+
+def _speed_flags(claims: Sequence[ImportedClaim], paces: Sequence[Pace], policy: Policy) -> dict[int, bool]:
+    """Speeds are compared only within one source, among rows that name their target and capacity."""
+    groups: dict[tuple[object, ...], list[int]] = defaultdict(list)
+    for at, claim in enumerate(claims):
+        setup = (claim.source, claim.model, claim.target, claim.device, claim.os_build)
+        groups[setup if claim.target and claim.capacity else (at,)].append(at)
+    return {
+        at: flag or claims[at].impossible_speed
+        for group in groups.values()
+        for at, flag in zip(group, impossible_speeds([paces[at] for at in group], policy), strict=True)
+    }
+
+
+def _entry(claim: ImportedClaim, pace: Pace, impossible: bool) -> ClaimEntry:
+    verdict = verdict_of(claim)
     columns: dict[str, Any] = claim.model_dump(include=_COPIED) | {
         "verdict": verdict,
         "reason": _reason(claim, verdict),
         "current": False,
-        "ceiling_tokens_per_s": ceiling,
-        "impossible_speed": claim.impossible_speed or bool(speed and ceiling and speed > ceiling),
+        "ceiling_tokens_per_s": pace.ceiling and round(pace.ceiling, 4),
+        "impossible_speed": impossible,
     }
     return ClaimEntry(row=Row(**columns), text=claim.text, claim=claim)
 
 
-def without_repeats(files: Iterable[Sequence[ImportedClaim]]) -> Iterator[ImportedClaim]:
+def _without_repeats(files: Iterable[Sequence[ImportedClaim]]) -> Iterator[ImportedClaim]:
     """A row that several files hold stands once. Equal rows within one file are separate runs."""
     seen: Counter[str] = Counter()
     for claims in files:
@@ -76,7 +96,7 @@ def without_repeats(files: Iterable[Sequence[ImportedClaim]]) -> Iterator[Import
         seen |= here
 
 
-def reported_claims(report: Report) -> list[ImportedClaim]:
+def _reported_claims(report: Report) -> list[ImportedClaim]:
     return [
         ImportedClaim(**claim.model_dump(), evidence="reported", source=report.source)
         for claim in report.claims()
@@ -86,12 +106,16 @@ def reported_claims(report: Report) -> list[ImportedClaim]:
 def entries(
     reports: Sequence[Report],
     imports_folder: Path,
-    models: Mapping[str, float | None],
-    targets: Mapping[str, float | None],
+    models: Figures,
+    targets: Figures,
+    policy: Policy | None = None,
 ) -> list[Entry]:
     """`models` gives bytes per token by name, and `targets` bandwidth in GB/s."""
-    files = [reported_claims(report) for report in reports]
+    files = [_reported_claims(report) for report in reports]
     for each in read_imports(imports_folder):
         source = f"{each.name} ({each.kind})"
         files.append([claim.completed({"source": source}) for claim in each.claims()])
-    return [_entry(claim, models, targets) for claim in without_repeats(files)]
+    claims = list(_without_repeats(files))
+    paces = [_pace(claim, models, targets) for claim in claims]
+    flags = _speed_flags(claims, paces, policy or Policy())
+    return [_entry(claim, paces[at], flags[at]) for at, claim in enumerate(claims)]

@@ -11,6 +11,8 @@ from kvcliff.files import write_json
 from kvcliff.records import Frozen
 
 IMPORT_FORMAT = 1
+ORIGINALS = "originals"
+PRIVATE = "private"  # originals that hold private data; git ignores it, and no archive takes it
 
 
 class ImportedClaim(Claim):

@@ -62,12 +62,16 @@ def _output(case: Case, judgement: Judgement, piece: Callable[[int], str] | None
     def shown(token_ids: Sequence[int]) -> list[str] | list[int]:
         return [piece(each) for each in token_ids] if piece else list(token_ids)
 
-    score = case.scores.get(judgement.record.token_ids)
+    output, oracle = judgement.record.token_ids, _oracle_ids(case, judgement)
+    score = case.scores.get(output)
+    gaps: list[float] | None = [round(min(1e6, gap), 3) for gap in score.gaps] if score else None
+    if gaps is None and oracle[: len(output)] == output:  # the oracle's own tokens are never scored
+        gaps = [0] * len(output)
     return {
         "prompt": shown(case.prompt_ids[-_PROMPT_TOKENS:]),
-        "device": shown(judgement.record.token_ids),
-        "oracle": shown(_oracle_ids(case, judgement)),
-        "gaps": [round(min(gap, 1e6), 3) if gap == gap else 0 for gap in score.gaps] if score else None,
+        "device": shown(output),
+        "oracle": shown(oracle),
+        "gaps": gaps,
         "credit": case.reference.credit if case.reference else None,
     }
 

@@ -18,13 +18,15 @@ _Lane = tuple[int, str, bool, str, str, str]
 class Chip:
     verdict: str | None
     impossible_speed: bool
+    evidence: str | None
     cells: list[int]  # places in the table
     hint: str
 
 
 @dataclass(frozen=True)
 class Lane:
-    row: Row  # any of its rows: they agree on target, build and evidence
+    row: Row  # any of its rows: they agree on target and build
+    evidence: str | None  # None: nothing in it has run
     build: str
     slots: list[tuple[int, list[Chip]]]  # columns spanned, and their content
 
@@ -37,7 +39,7 @@ class Grid:
 
 
 def _lane(row: Row) -> _Lane:
-    order = list(EVIDENCE).index(row.evidence)
+    order = list(EVIDENCE).index(row.evidence or "measured")
     return (
         order,
         row.target or "",
@@ -80,7 +82,7 @@ def _chips(rows: Sequence[Row], cells: list[int]) -> list[Chip]:
     chips = []
     for outcome, group in groups.items():  # the hint says what sets a group apart from its neighbours
         apart = [each for each in labels.settings(rows[group[0]]) if each in shared[outcome] - everywhere]
-        chips.append(Chip(*outcome, group, ", ".join(apart[:2])))
+        chips.append(Chip(*outcome, rows[group[0]].evidence, group, ", ".join(apart[:2])))
     return chips
 
 
@@ -102,7 +104,8 @@ def _grid(rows: Sequence[Row], cells: list[int]) -> Grid:
         for filled, run in itertools.groupby(range(len(columns)), placed.__contains__):
             places = list(run)
             slots += [(1, _chips(rows, placed[at])) for at in places] if filled else [(len(places), [])]
-        lanes.append(Lane(rows[members[0]], labels.build(rows[members[0]]), slots))
+        row = next((rows[cell] for cell in members if rows[cell].evidence), rows[members[0]])
+        lanes.append(Lane(row, row.evidence, labels.build(row), slots))
     names = [f"{sizes[0]} to {sizes[-1]}" if sizes[1:] else str(sizes[0] or "unknown") for sizes in columns]
     return Grid(rows[cells[0]].model, names, lanes)
 

@@ -21,12 +21,12 @@ const svg = (tag, attributes, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const muted = (text) => html("p", { class: "muted" }, text);
 const evidenceTag = (row) =>
-  row.verdict !== "not-run" && html("span", { class: `tag ${row.evidence}` }, `${data.evidence[row.evidence]} ${row.evidence}`);
+  row.evidence && html("span", { class: `tag ${row.evidence}` }, `${data.evidence[row.evidence]} ${row.evidence}`);
 
 function chip(row, tag, attributes) {
   const [glyph, tone] = data.verdicts[row.verdict ?? ""];
   const label = `${glyph} ${row.verdict ?? "no verdict"}${row.impossible_speed ? " » impossible speed" : ""}`;
-  return html(tag, { class: `chip ${tone} ${row.evidence}`, ...attributes }, label);
+  return html(tag, { class: `chip ${tone} ${row.evidence ?? ""}`, ...attributes }, label);
 }
 
 function settings(row) {

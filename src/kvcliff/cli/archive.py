@@ -1,0 +1,37 @@
+"""`kvcliff archive`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kvcliff.archive.make import make, path_for_build
+from kvcliff.archive.selection import Selection
+from kvcliff.errors import KvcliffError
+from kvcliff.project import Project
+from kvcliff.reports.escape import for_terminal
+
+
+def command(
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The zip file to write.")] = None,
+    build: Annotated[str | None, typer.Option(help="Take only the runs on this OS build.")] = None,
+    probe: Annotated[list[str] | None, typer.Option(help="Add this probe model's bundle.")] = None,
+    each_build: Annotated[
+        bool, typer.Option("--each-build", help="Write one for each OS build, in results/archives/.")
+    ] = False,
+) -> None:
+    """Pack the results, redacted and without weights, as a BagIt bag that anyone can verify."""
+    if each_build == (output is not None) or (each_build and build):
+        raise KvcliffError("Give either `-o FILE.zip`, with or without `--build`, or `--each-build`.")
+    project = Project()
+    whole = Selection.whole(project)
+    if output:
+        wanted = {output: whole if build is None else whole.of_build(build)}
+    else:
+        wanted = {path_for_build(whole, each): whole.of_build(each) for each in whole.os_builds}
+    if not wanted:
+        raise KvcliffError("Nothing has run yet, so there is no build to archive. Run `kvcliff run` first.")
+    for path, selection in wanted.items():
+        make(selection, path, probe or [])
+        size = path.stat().st_size / 1e6
+        print(for_terminal(f"Wrote {project.shown(path)}: {len(selection.records)} runs, {size:.2f} MB."))
