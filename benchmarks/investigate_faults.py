@@ -79,17 +79,14 @@ class Scene:
             prompt_tokens=rng.randrange(4, 49),
             context=rng.choice([8192, 32768] if good > 1024 else [4096, 8192]),
             shape=shape,
-            smallest_probe=Shape(2, 1, 16, shape.element_bytes),
-            probe_prompt_tokens=24,
             has_compile_cache=rng.random() < 0.8,
-            declared_range_unknown=rng.random() < 0.5,
             may_change_axis=True,
         )
         edge = rng.choice([good + 1, good + RANGE]) if rng.random() < 0.2 else good + rng.randint(1, RANGE)
         return cls(question, edge, rng.randrange(200, 5000) * MIB, rng)
 
     def shape(self, trial: Trial) -> Shape:
-        return trial.probe.shape if trial.probe else self.question.shape
+        return trial.probe or self.question.shape
 
     def past(self, trial: Trial) -> bool:
         return trial.settings.capacity >= self.edge
@@ -110,12 +107,9 @@ def sequence_dimension(scene: Scene) -> Fault:
     return scene.fault("sequence-dimension", scene.past)
 
 
-def declared_range(scene: Scene) -> Fault:
-    """Fails inside the range that the export declares, which a probe shares only when told to."""
-    scene.question = replace(scene.question, declared_range_unknown=True)
-    return scene.fault(
-        "sequence-dimension", lambda t: scene.past(t) and (not t.probe or t.probe.min_capacity is not None)
-    )
+def blind_probes(scene: Scene) -> Fault:
+    """It needs something that only the model's own export has, so the cause must stay open."""
+    return scene.fault("sequence-dimension", lambda t: scene.past(t) and not t.probe)
 
 
 def state_size(scene: Scene) -> Fault:
@@ -140,7 +134,10 @@ def memory_with_mapped_weights(scene: Scene) -> Fault:
 
 
 def memory_in_blocks(scene: Scene) -> Fault:
-    """Ballast counts only in whole blocks, so a small one does not move the edge."""
+    """Ballast counts only in whole blocks, so a small one does not move the edge.
+
+    That cannot be told from `near_a_memory_limit`, so the cause must stay open.
+    """
     block = scene.rng.choice([32, 64, 128, 256])
     exact = memory_pressure(scene).fails
     return scene.fault(
@@ -198,7 +195,7 @@ def growing_and_sampled(scene: Scene) -> Fault:
 
 
 MONOTONE = [
-    sequence_dimension, declared_range, state_size, layer_size, memory_pressure, memory_with_mapped_weights,
+    sequence_dimension, blind_probes, state_size, layer_size, memory_pressure, memory_with_mapped_weights,
     memory_in_blocks, memory_while_growing, memory_as_it_fills, filled_length, growth_copy,
     growth_of_live_data, compile_cache, sampler, growing_and_sampled,
 ]  # fmt: skip
@@ -284,7 +281,7 @@ def obstructed(scene: Scene) -> Fault:
 
 def near_a_memory_limit(scene: Scene) -> Fault:
     """A large ballast brings on a second fault, which has nothing to do with the edge."""
-    fault = scene.rng.choice([sequence_dimension, declared_range, state_size, compile_cache])(scene)
+    fault = scene.rng.choice([sequence_dimension, blind_probes, state_size, compile_cache])(scene)
     first, headroom = fault.fails, scene.rng.randrange(32, 256)
     fault.fails = lambda t: first(t) or t.settings.ballast_mib > headroom
     return fault

@@ -2,7 +2,7 @@
 
 from kvcliff.investigate.conditions import CONDITIONS, paired_cells
 from kvcliff.investigate.findings import Cause, Edge, Finding, Findings
-from kvcliff.investigate.memory import press, weigh_twin
+from kvcliff.investigate.memory import press
 from kvcliff.investigate.notebook import Notebook
 from kvcliff.investigate.probing import compare_probes
 from kvcliff.investigate.question import Question
@@ -45,8 +45,6 @@ def _conditional(book: Notebook, question: Question, condition: Cause, finding: 
 def _unconditional(book: Notebook, question: Question, edge: Edge) -> Findings:
     sides = (question.at(edge.last_good), question.at(edge.first_bad))
     memory = press(book, question, sides[0], positions=edge.first_bad - edge.last_good)
-    if question.axis == "capacity":
-        memory = weigh_twin(book, question, edge.first_bad, memory)
     findings: Findings = {"memory-pressure": memory}
     if memory.status == "supported":
         why = "The same capacity, state and prompt pass or fail with the memory that is free."

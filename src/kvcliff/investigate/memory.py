@@ -5,7 +5,7 @@ import math
 from kvcliff.investigate.findings import Finding
 from kvcliff.investigate.notebook import Notebook
 from kvcliff.investigate.question import Question
-from kvcliff.investigate.trials import Probe, Trial
+from kvcliff.investigate.trials import Trial
 from kvcliff.limits import MIB
 
 LEAST_SMALL_MIB = 16
@@ -30,7 +30,7 @@ def press(book: Notebook, question: Question, passing: Trial, *, positions: int)
     small_mib = max(LEAST_SMALL_MIB, gap if question.shape else 0)
     small = _with_ballast(passing, small_mib)
     small_fails = book.fails(small, "does a small ballast move it too?", retry=False)
-    if small_fails and _holds(book, passing, small, passes=4):
+    if small_fails and _holds(book, passing, small):
         why = f"{passing} passes, and fails with only {small_mib} MiB of ballast."
         return Finding("supported", why, (passing, small))
     if large_fails is None:
@@ -39,25 +39,10 @@ def press(book: Notebook, question: Question, passing: Trial, *, positions: int)
     return Finding("open", why, (passing, large))
 
 
-def weigh_twin(book: Notebook, question: Question, first_bad: int, pressed: Finding) -> Finding:
-    """Where only the large ballast moved the edge, the same state with tiny weights decides."""
-    if pressed.status != "open" or question.shape is None or not book.results.get(pressed.trials[-1]):
-        return pressed
-    passing, large = pressed.trials
-    declared = first_bad if question.declared_range_unknown else None
-    twin = question.probe_at(Probe(question.shape, declared), first_bad)
-    if not book.passes(twin, "does the same state pass with tiny weights?"):
-        return pressed
-    if not _holds(book, passing, large, passes=3):
-        return pressed
-    why = f"Ballast makes {passing} fail, and the same state passes at {first_bad} with tiny weights."
-    return Finding("supported", why, (passing, large, twin))
-
-
-def _holds(book: Notebook, passing: Trial, pressed: Trial, *, passes: int) -> bool:
+def _holds(book: Notebook, passing: Trial, pressed: Trial) -> bool:
     """A flaky trial that had only been lucky would look just like one that ballast broke."""
     purpose = "confirm the cause"
-    return book.passes(passing, purpose, times=passes) and bool(book.fails(pressed, purpose, times=2))
+    return book.passes(passing, purpose, times=4) and bool(book.fails(pressed, purpose, times=2))
 
 
 def _state_mib(question: Question, positions: int) -> int:

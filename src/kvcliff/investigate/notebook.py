@@ -73,4 +73,5 @@ class Notebook:
 
     def remark(self, trial: Trial) -> str:
         """Why a trial decided nothing."""
-        return f"{trial} gave no evidence ({self.attempts(trial)[-1].remark.rstrip('.')})"
+        last = self.attempts(trial)[-1]
+        return f"{trial} gave no evidence ({last.verdict}: {last.remark.rstrip('.')})"

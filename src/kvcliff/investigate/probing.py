@@ -10,14 +10,16 @@ from dataclasses import replace
 from kvcliff.investigate.findings import Edge, Finding, Findings
 from kvcliff.investigate.notebook import Notebook
 from kvcliff.investigate.question import Question
-from kvcliff.investigate.trials import Probe, Shape, Trial
+from kvcliff.investigate.trials import Shape, Trial
+from kvcliff.probes.prompt import SHORTEST_PROMPT
+
+FEW_LAYERS = 2
+USUAL_HEAD_DIM = 64
 
 
 def compare_probes(book: Notebook, question: Question, edge: Edge) -> Findings:
     before = set(book.purposes)
     findings = _same_edge(book, question, edge) or _scaled_edge(book, question, edge)
-    if not findings and question.declared_range_unknown:
-        findings = _same_edge(book, question, edge, min_capacity=edge.first_bad)
     if findings:
         return findings
     tried = tuple(trial for trial in book.purposes if trial not in before)
@@ -32,19 +34,17 @@ def compare_probes(book: Notebook, question: Question, edge: Edge) -> Findings:
     return {"sequence-dimension": finding, "state-size": finding}
 
 
-def _same_edge(book: Notebook, question: Question, edge: Edge, min_capacity: int | None = None) -> Findings:
+def _same_edge(book: Notebook, question: Question, edge: Edge) -> Findings:
     shapes = _contrasts(question, edge)
     trials: list[Trial] = []
     for shape in shapes:
         larger = question.shape is not None and shape.elements > question.shape.elements
-        probe = Probe(shape, min_capacity)
-        if not _shows_edge(book, question, probe, edge, "is the edge the same for another state?", larger):
+        purpose = "is the edge the same for another state?"
+        if not _shows_edge(book, question, shape, edge, purpose, good_first=larger):
             return {}
-        trials += [question.probe_at(probe, edge.last_good), question.probe_at(probe, edge.first_bad)]
+        trials += [question.probe_at(shape, edge.last_good), question.probe_at(shape, edge.first_bad)]
     states = " and ".join(map(str, shapes))
     why = f"With the state {states}, a probe also passes at {edge.last_good} and fails at {edge.first_bad}."
-    if min_capacity:
-        why += f" It does so only when exported with {min_capacity} as its declared minimum."
     return {
         "sequence-dimension": Finding("supported", why, tuple(trials)),
         "state-size": Finding("excluded", why, tuple(trials)),
@@ -53,9 +53,8 @@ def _same_edge(book: Notebook, question: Question, edge: Edge, min_capacity: int
 
 def _scaled_edge(book: Notebook, question: Question, edge: Edge) -> Findings:
     for shape, scaled in _scalings(question, edge):
-        probe = Probe(shape)
-        passing, failing = (question.probe_at(probe, size) for size in (scaled.last_good, scaled.first_bad))
-        if _shows_edge(book, question, probe, scaled, "does the edge follow the size of the state?"):
+        passing, failing = (question.probe_at(shape, size) for size in (scaled.last_good, scaled.first_bad))
+        if _shows_edge(book, question, shape, scaled, "does the edge follow the size of the state?"):
             why = (
                 f"With the state {shape} in place of {question.shape}, a probe passes at {scaled.last_good} "
                 f"and fails at {scaled.first_bad}: the same number of elements, at another capacity."
@@ -70,9 +69,9 @@ def _scaled_edge(book: Notebook, question: Question, edge: Edge) -> Findings:
 
 
 def _shows_edge(
-    book: Notebook, question: Question, probe: Probe, edge: Edge, purpose: str, good_first: bool = False
+    book: Notebook, question: Question, probe: Shape, edge: Edge, purpose: str, *, good_first: bool = False
 ) -> bool:
-    if edge.last_good < question.probe_prompt_tokens + question.base.tokens:
+    if edge.last_good < SHORTEST_PROMPT + question.base.tokens:
         return False
     sides = [(edge.first_bad, True), (edge.last_good, False)]
     return all(
@@ -82,36 +81,31 @@ def _shows_edge(
 
 
 def _contrasts(question: Question, edge: Edge) -> list[Shape]:
-    """Shapes whose state, whole or for one layer, cannot reach the same size within the edge."""
+    """Shapes whose state, whole or for one layer, cannot reach the model's own size within the edge.
+
+    They keep the head size, by which a runtime chooses its attention kernel.
+    """
     factor = max(2, -(-edge.first_bad // edge.last_good))
-
-    def enlarged(shape: Shape) -> Shape:
-        return replace(shape, layers=shape.layers * 2, kv_heads=shape.kv_heads * factor)
-
-    shape, small = question.shape, question.smallest_probe
-    if shape is None:  # either might have the model's own shape, but not both
-        return [small, enlarged(small)]
-    if small.width * factor <= shape.width and small.elements * factor <= shape.elements:
-        return [small]
-    floor = replace(
-        shape, layers=max(shape.layers, small.layers), head_dim=max(shape.head_dim, small.head_dim)
-    )
-    return [enlarged(floor)]
+    shape = question.shape
+    if shape is None:  # either might be the model's own, but not both
+        return [Shape(FEW_LAYERS, heads, USUAL_HEAD_DIM) for heads in (1, 2 * factor)]
+    if shape.kv_heads >= factor:
+        return [replace(shape, layers=min(shape.layers, FEW_LAYERS), kv_heads=1)]
+    return [replace(shape, kv_heads=shape.kv_heads * factor)]
 
 
 def _scalings(question: Question, edge: Edge) -> Iterator[tuple[Shape, Edge]]:
     """Shapes with the edge that `state-size` predicts. Heads first: that scales one layer too."""
-    shape, small = question.shape, question.smallest_probe
+    shape = question.shape
     if shape is None:
         return
-    shape_floor = replace(shape, layers=max(shape.layers, small.layers))
     for each in (
         replace(shape, kv_heads=shape.kv_heads // 2),
         replace(shape, kv_heads=shape.kv_heads * 2),
         replace(shape, layers=shape.layers // 2),
-        replace(shape_floor, layers=shape_floor.layers * 2),
+        replace(shape, layers=shape.layers * 2),
     ):
-        if each.layers < small.layers or each.kv_heads < small.kv_heads or each.head_dim < small.head_dim:
+        if not each.elements:
             continue
         scaled = Edge(
             edge.last_good * shape.elements // each.elements,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
-from kvcliff.investigate.trials import Probe, Shape, Trial
+from kvcliff.investigate.trials import Shape, Trial
 from kvcliff.records import Settings
 
 Axis = Literal["capacity", "fill"]
@@ -19,10 +19,7 @@ class Question:
     prompt_tokens: int  # without `fill`
     context: int | None = None
     shape: Shape | None = None
-    smallest_probe: Shape
-    probe_prompt_tokens: int
     has_compile_cache: bool = True
-    declared_range_unknown: bool = False  # a ready-made Core AI bundle, whose probes we export
     temperature: float = 0.7  # of the sampled trials
     may_change_axis: bool = False
     extra_runs: int = 0  # for more repeats and more sizes beyond the edge
@@ -30,7 +27,7 @@ class Question:
     def at(self, size: int) -> Trial:
         return _along(self.base, self.axis, size)
 
-    def probe_at(self, probe: Probe, capacity: int) -> Trial:
+    def probe_at(self, probe: Shape, capacity: int) -> Trial:
         return Trial(self.at(capacity).but(fill=0).settings, probe)
 
     def size_of(self, trial: Trial) -> int | None:

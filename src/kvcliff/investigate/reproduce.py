@@ -13,11 +13,12 @@ class NoEdge(Exception):
 
 def reproduce(book: Notebook, asked: Question) -> Question:
     """The question under the first conditions that make its bad end fail."""
-    for question in _variations(asked):
-        purpose = "check the bad end" if question is asked else "bring the fault out another way"
-        if book.fails(question.at(question.bad), purpose):
-            return question
     end = asked.at(asked.bad)
+    if book.fails(end, "check the bad end") is None and book.count(end, "unclear"):
+        book.fails(asked.at(asked.good), "check the good end")  # the judge can compare the two
+    for question in _variations(asked):
+        if book.fails(question.at(question.bad), "bring the fault out another way"):
+            return question
     if book.passes(end, "check the bad end", times=3):
         raise NoEdge(
             f"The bad end is not bad: {end} passes, and no other condition tried makes it fail. "

@@ -34,33 +34,22 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Probe:
-    """A generated model with tiny weights that stands in for the model under study."""
-
-    shape: Shape
-    min_capacity: int | None = None  # exported with this as its declared minimum
-
-    def __str__(self) -> str:
-        declared = f" declared from {self.min_capacity}" if self.min_capacity else ""
-        return f"probe {self.shape}{declared}"
-
-
-@dataclass(frozen=True)
 class Trial:
     settings: Settings
-    probe: Probe | None = None  # None: the model under study
+    probe: Shape | None = None  # a generated model of this shape, in place of the one under study
 
     def but(self, **changes: object) -> "Trial":
         return Trial(self.settings.model_copy(update=changes), self.probe)
 
     def __str__(self) -> str:
-        return f"{self.probe}, {self.settings.capacity}" if self.probe else describe(self.settings)
+        return f"probe {self.probe} at {self.settings.capacity}" if self.probe else describe(self.settings)
 
 
 @dataclass(frozen=True)
 class Attempt:
     outcome: Outcome
-    remark: str = ""  # the verdict and its reason
+    verdict: str = ""
+    remark: str = ""
     run_id: str = ""
 
 

@@ -1,0 +1,130 @@
+import json
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from kvcliff import limits
+from kvcliff.errors import KvcliffError, NotNow
+from kvcliff.files import safe_name, write_atomic, write_json
+from kvcliff.hashing import key_of
+from kvcliff.investigate.asking import Options, ask
+from kvcliff.investigate.document import Document, document_of, plan_of
+from kvcliff.investigate.driver import Investigation
+from kvcliff.investigate.forecast import forecast
+from kvcliff.investigate.readiness import ready_target
+from kvcliff.investigate.render import markdown_text, terminal_text
+from kvcliff.investigate.trials import Experiment
+from kvcliff.lab import Lab
+from kvcliff.project import Project
+from kvcliff.reports.escape import for_terminal
+
+
+class AxisName(StrEnum):
+    capacity = "capacity"
+    fill = "fill"
+
+
+class Failure(StrEnum):
+    crashed = "crashed"
+    hung = "hung"
+    suspect = "suspect"
+    truncated = "truncated"
+
+
+def _size(text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(min=1, max=limits.CAPACITY, help=text)
+    return option
+
+
+def command(
+    model: Annotated[str | None, typer.Option(help="By default, the one that fails in the ledger.")] = None,
+    target: Annotated[str | None, typer.Option(help="By default, the one that it fails on.")] = None,
+    prompt: Annotated[str | None, typer.Option(help="By default, the one that it fails with.")] = None,
+    good: Annotated[int | None, _size("A size that passes.")] = None,
+    bad: Annotated[int | None, _size("A larger size that fails.")] = None,
+    axis: Annotated[
+        AxisName | None, typer.Option(help="Vary the cache's size, or the prompt's length.")
+    ] = None,
+    capacity: Annotated[int | None, _size("The cache's size on the fill axis.")] = None,
+    tokens: Annotated[int | None, _size("How many tokens each run reads.")] = None,
+    state: Annotated[
+        str | None,
+        typer.Option(help="LAYERSxKV_HEADSxHEAD_SIZE, where no config.json gives the state's shape."),
+    ] = None,
+    count_as_bad: Annotated[
+        list[Failure] | None, typer.Option(help="Take this verdict for the fault too; may be repeated.")
+    ] = None,
+    extra_runs: Annotated[
+        int, typer.Option(min=0, max=1000, help="Spend more runs on looking for surprises.")
+    ] = 0,
+    retry: Annotated[
+        bool, typer.Option("--retry", help="Try refused, crashed and hung cells again.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", "-n", help="Show the next experiments and their cost.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Find the exact edge of a fault, and separate its possible causes."""
+    project = Project()
+    lab = Lab(project)
+    options = Options(
+        model=model,
+        target=target,
+        prompt=prompt,
+        axis=axis.value if axis else None,
+        good=good,
+        bad=bad,
+        capacity=capacity,
+        tokens=tokens,
+        state=state,
+        extra_runs=extra_runs,
+    )
+    if target:
+        ready_target(lab, target)
+    table = lab.table()
+    subject, question = ask(lab, table, options)
+    investigation = Investigation(lab, table, subject, question, count_as_bad or (), retry)
+    if dry_run:
+        investigation.read_ledger()
+        plan = plan_of(investigation, forecast(question, investigation.evidence))
+        _show(document_of(investigation) | plan, as_json)
+        return
+    try:
+        investigation.run(_announce)
+        document = document_of(investigation)
+        written = _store(project, document)
+    except NotNow:
+        _show(document_of(investigation), as_json)
+        raise
+    finally:
+        lab.publish()
+    _show(document, as_json)
+    print(f"{investigation.new_runs} new device runs. Written to {written}", file=sys.stderr)
+    if document["first_bad"] is None and not investigation.diagnosis.named("supported"):
+        raise KvcliffError(for_terminal(" ".join(document["notes"])))
+
+
+def _announce(experiment: Experiment) -> None:
+    print(f"[{experiment.purpose}]", file=sys.stderr, flush=True)
+
+
+def _show(document: Document, as_json: bool) -> None:
+    print(json.dumps(document, indent=1) if as_json else terminal_text(document))
+
+
+def _store(project: Project, document: Document) -> str:
+    """One for each subject, axis and build, so that a new beta keeps the old diagnosis."""
+    named = ("model", "target", "axis", "os_build")
+    key = key_of(
+        [
+            document[name]
+            for name in (*named, "prompt", "bundle_id", "device", "compiler", "runtime", "runner")
+        ]
+    )
+    path = project.results / "diagnosis" / "-".join([*(safe_name(document[name]) for name in named), key[:8]])
+    write_json(path.with_suffix(".json"), document)
+    write_atomic(path.with_suffix(".md"), markdown_text(document))
+    return project.shown(path.with_suffix(".md"))

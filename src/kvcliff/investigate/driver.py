@@ -1,0 +1,124 @@
+"""Runs what the search asks for, through the ledger."""
+
+import itertools
+import statistics
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+
+from kvcliff.config.models import Model
+from kvcliff.config.schema import Prompt
+from kvcliff.errors import KvcliffError, NotNow
+from kvcliff.investigate.ends import Subject
+from kvcliff.investigate.findings import Diagnosis
+from kvcliff.investigate.outcomes import attempts_of
+from kvcliff.investigate.question import Question
+from kvcliff.investigate.search import advance
+from kvcliff.investigate.shapes import probe_for, probe_name
+from kvcliff.investigate.trials import Attempt, Evidence, Experiment, Trial
+from kvcliff.judge.case import Case
+from kvcliff.lab import Lab
+from kvcliff.probes.prompt import probe_prompt
+from kvcliff.records import Cell
+from kvcliff.rows import Table
+
+PROBE_PROMPT = "probe prompt"
+
+
+class Investigation:
+    def __init__(
+        self,
+        lab: Lab,
+        table: Table,
+        subject: Subject,
+        question: Question,
+        also_bad: Collection[str],
+        retry: bool,
+    ) -> None:
+        self.lab, self.subject, self.question = lab, subject, question
+        self.model, self.target = lab.model(subject.model), lab.target(subject.target)
+        self.probes: dict[str, Model] = {}
+        self.evidence: Evidence = {}
+        self.new_runs = 0
+        self._also_bad = also_bad
+        self._cases: dict[Trial, Case] = {}
+        self._impossible: dict[Trial, list[Attempt]] = {}
+        here = [
+            each.case for each in table.entries if each.case and each.case.identity == self.target.identity
+        ]
+        here = [case for case in here if case.target == subject.target]
+        self._others = [case for case in here if case.model_facts.bundle_id == self.model.facts.bundle_id]
+        self._set_aside = {
+            record.run_id for case in here for record in case.records if retry and record.status != "ok"
+        }
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        return advance(self.question, self.evidence)
+
+    def read_ledger(self) -> None:
+        """Follows the search as far as it goes with no device time."""
+        while (experiment := self.diagnosis.next) and self._is_new(experiment.trial):
+            self._learn(experiment.trial, run=False)
+            if self._is_new(experiment.trial):
+                return
+
+    def run(self, announce: Callable[[Experiment], None]) -> None:
+        while experiment := self.diagnosis.next:
+            self._learn(experiment.trial, run=True, before_a_run=partial(announce, experiment))
+
+    def seconds_per_run(self) -> float | None:
+        durations = [record.duration_s for case in self._others for record in case.records]
+        return statistics.median(durations) if durations else None
+
+    def model_name(self, trial: Trial) -> str:
+        if trial.probe is None:
+            return self.subject.model
+        name = probe_name(self.model, trial.probe)
+        while name in self.lab.config.models:  # the user's own keeps its name
+            name += "+"
+        return name
+
+    def _is_new(self, trial: Trial) -> bool:
+        return trial not in self._cases and trial not in self._impossible
+
+    def _learn(self, trial: Trial, *, run: bool, before_a_run: Callable[[], None] = lambda: None) -> None:
+        try:
+            cell = self._cell(trial)
+            missing = self.lab.missing_runs([cell]) if run else 0
+            if missing:
+                before_a_run()
+            # Measuring also scores a run whose command was killed before the oracle saw it.
+            [entry] = self.lab.measure([cell]) if run else self.lab.recorded([cell])
+            self.new_runs += missing
+            if entry and entry.case:
+                self._cases[trial] = entry.case
+        except KvcliffError as error:
+            if trial.probe is None or isinstance(error, NotNow):
+                raise
+            self._impossible[trial] = [Attempt("unbound", "not-run", str(error))]
+        cases = {
+            each: replace(case, records=records)
+            for each, case in self._cases.items()
+            if (records := [record for record in case.records if record.run_id not in self._set_aside])
+        }
+        self.evidence = (
+            attempts_of(cases, self._others, self.lab.config.judge, self._also_bad) | self._impossible
+        )
+
+    def _cell(self, trial: Trial) -> Cell:
+        """A trial that the search has already seen needs one more attempt."""
+        model, prompt = self.model_name(trial), self.subject.prompt
+        if trial.probe:
+            # A probe need not be as long as a model with a huge context, only as far as the search looks.
+            context = min(self.question.largest, 4 * self.question.bad)
+            spec = self.probes[model] = probe_for(self.model, trial.probe, context)
+            prompt = PROBE_PROMPT + "+" * (PROBE_PROMPT in self.lab.config.prompts)
+            assert spec.source and spec.source.probe
+            self.lab.add_model(model, spec)
+            self.lab.add_prompt(prompt, Prompt(ids=probe_prompt(spec.source.probe)))
+        done = {record.repeat for record in self._cases[trial].records} if trial in self._cases else ()
+        repeats = 1 + next(number for number in itertools.count() if number not in done)
+        return Cell(
+            model=model, target=self.subject.target, prompt=prompt, settings=trial.settings, repeats=repeats
+        )

@@ -1,0 +1,72 @@
+"""The shape of a model's KV state, and probe models of other shapes in the same form."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from kvcliff.config.models import Bundle, Location, Model
+from kvcliff.config.probe import ProbeShape
+from kvcliff.errors import KvcliffError
+from kvcliff.investigate.trials import Shape
+from kvcliff.models import ResolvedModel
+
+
+def state_shape(model: ResolvedModel, typed: str | None) -> Shape | None:
+    element_bytes = 2 if _state_dtype(model) == "fp16" and model.is_core_ai else 4  # else an upper bound
+    if typed is not None:
+        numbers = re.fullmatch(r"\s*([1-9]\d{0,5})[x, ]+([1-9]\d{0,5})[x, ]+([1-9]\d{0,5})\s*", typed.lower())
+        if not numbers:
+            raise KvcliffError(
+                f"--state must be layers, KV heads and head size, such as 30x3x64, not {typed!r}."
+            )
+        layers, kv_heads, head_dim = map(int, numbers.groups())
+        return Shape(layers, kv_heads, head_dim, element_bytes)
+    config = model.architecture or {}
+    config = config["text_config"] if isinstance(config.get("text_config"), dict) else config
+    layers = _number(config, "num_hidden_layers", "n_layer") * (_number(config, "num_loops") or 1)
+    heads = _number(config, "num_attention_heads", "n_head")
+    if not layers or not heads:
+        return None
+    head_dim = _number(config, "head_dim") or _number(config, "hidden_size", "n_embd") // heads
+    kv_heads = _number(config, "num_key_value_heads") or heads
+    return Shape(layers, kv_heads, head_dim, element_bytes) if head_dim else None
+
+
+def probe_name(model: ResolvedModel, shape: Shape) -> str:
+    form = "-coreai" if model.is_core_ai else ""
+    return f"probe-{shape.layers}x{shape.kv_heads}x{shape.head_dim}-{_state_dtype(model)}{form}"
+
+
+def probe_for(model: ResolvedModel, shape: Shape, context: int) -> Model:
+    """A probe's config entry. It is exported and compiled just where `model` is."""
+    dtype, bundle = _state_dtype(model), model.spec.bundle
+    try:
+        probe = ProbeShape(
+            layers=shape.layers,
+            kv_heads=shape.kv_heads,
+            head_dim=shape.head_dim,
+            dtype=dtype,
+            context=context,
+        )
+    except ValidationError:
+        raise KvcliffError(f"No probe model can have the state {shape}") from None
+    exported = None
+    if model.is_core_ai and bundle:
+        kept = {"aot", "python", "attention", "weights"} & bundle.model_fields_set
+        exported = Bundle(export="coreai", dtype=dtype, **{key: getattr(bundle, key) for key in kept})
+    return Model(source=Location(probe=probe), bundle=exported, precision="fp16")
+
+
+def _state_dtype(model: ResolvedModel) -> Literal["fp32", "fp16"]:
+    bundle, config = model.spec.bundle, model.architecture or {}
+    if bundle and bundle.export:
+        return bundle.dtype
+    if model.is_core_ai:  # the pipelined engine takes nothing else
+        return "fp16"
+    return "fp16" if (config.get("dtype") or config.get("torch_dtype")) in ("float16", "bfloat16") else "fp32"
+
+
+def _number(config: Mapping[str, Any], *names: str) -> int:
+    return next((config[name] for name in names if isinstance(config.get(name), int) and config[name] > 0), 0)
