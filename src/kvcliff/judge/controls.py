@@ -77,13 +77,14 @@ def _departed(output: Output, control: Output, at: int, policy: Policy) -> Findi
     finding, case = output.finding, output.case
     model = case.model_facts
     differs = f"from token {at} it differs from the same target's run at capacity {control.size[0]}"
-    finding = finding._replace(onset=at, symptom=name_symptom(output.ids, at, finding.score, case))
+    finding = finding._replace(onset=at)
     if finding.score:
         # A control that happened to meet no close call shows less noise than the model has.
         usual = max(control.finding.worst_window, policy.limits(model.precision).window_gap / 8)
         if finding.needs_control and finding.worst_window > policy.control_factor * usual:
-            reason = f"{differs}, with gaps up to {max(finding.score.gaps):.3g}, far above that run's"
-            return finding._replace(verdict="corrupt", reason=reason)
+            reason = f"{differs}, with gaps up to {finding.max_gap:.3g}, far above that run's"
+            symptom = name_symptom(output.ids, at, finding.score, case)
+            return finding._replace(verdict="corrupt", reason=reason, symptom=symptom)
         remedy = "a prompt with wide margins, such as `builtin: long`,"
     else:
         sign = symptoms.degenerate(output.ids, model.vocab_size, case.prompt_ids, model.eos_ids, at)

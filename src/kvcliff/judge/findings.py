@@ -1,7 +1,7 @@
 """What the oracle alone says of one output, before its length, capacity and control are weighed."""
 
 from collections.abc import Sequence
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
 from kvcliff.judge import symptoms
@@ -21,6 +21,8 @@ class Finding(NamedTuple):
     onset: int | None = None
     symptom: str | None = None
     score: Score | None = None
+    max_gap: float | None = None
+    mean_gap: float | None = None
     min_margin: float | None = None
     worst_window: float = 0.0  # the largest sum of excess gaps in one window
     heeds_control: bool = False  # the oracle is too blunt here, so leaving the control is a sign
@@ -36,7 +38,7 @@ def examine(ids: tuple[int, ...], case: Case, policy: Policy) -> Finding:
     if reference and matched == len(ids):
         margin = min(reference.margins[:matched])
         if greedy:
-            return Finding("exact", _all_equal(matched), min_margin=margin)
+            return Finding("exact", _all_equal(matched), max_gap=0.0, mean_gap=0.0, min_margin=margin)
         return Finding("plausible", "the sample is the oracle's own greedy output")
 
     left_at = matched if greedy and reference and matched < len(reference.token_ids) else None
@@ -54,8 +56,8 @@ def examine(ids: tuple[int, ...], case: Case, policy: Policy) -> Finding:
     )
     if len(score.gaps) < len(ids) and finding.verdict != "corrupt":
         reason = f"the oracle cannot read past token {len(score.gaps)}, the end of its context or vocabulary"
-        return Finding("suspect", reason, finding.first_divergence, score=score)
-    return finding
+        finding = Finding("suspect", reason, finding.first_divergence, score=score)
+    return finding._replace(max_gap=max(score.gaps), mean_gap=fmean(score.gaps))
 
 
 def _all_equal(count: int) -> str:
@@ -174,5 +176,6 @@ def name_symptom(ids: Sequence[int], onset: int, score: Score | None, case: Case
         # A token drawn blindly lies as far below the best as the mean logit does: a depth of 1.
         if len(depths) >= 4 and median(depths) > 0.4 and len(set(ids[span])) * 2 > len(depths):
             return symptoms.SOUP
-    sign = symptoms.degenerate(ids, model.vocab_size, case.prompt_ids, (), onset) or symptoms.loop(ids, onset)
+    sign = symptoms.degenerate(rest[: 4 * _SYMPTOM_TOKENS], model.vocab_size, case.prompt_ids)
+    sign = sign or symptoms.loop(rest)
     return sign.symptom if sign else None

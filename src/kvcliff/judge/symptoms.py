@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kvcliff.judge.gaps import window_sums
+
 REPEATED_ID = "one repeated id"
 SOUP = "soup"
 LOOP = "a loop"
@@ -52,16 +54,11 @@ def soup(
     """
     if not vocab_size or vocab_size < 8192:
         return None
-
-    def common_share(tokens: Sequence[int]) -> float:
-        return sum(token * 16 < vocab_size for token in tokens) / max(len(tokens), 1)
-
-    if common_share(prompt_ids) < 0.3:
+    if sum(token * 16 < vocab_size for token in prompt_ids) < 0.3 * max(len(prompt_ids), 1):
         return None
-    last = len(ids) - _SOUP_TOKENS
-    for at in range(start, last + 1):
-        window = ids[at : at + _SOUP_TOKENS]
-        if common_share(window) <= 0.125 and len({token * 8 // vocab_size for token in window}) >= 6:
+    common = window_sums([token * 16 < vocab_size for token in ids[start:]], _SOUP_TOKENS)
+    for at, count in enumerate(common[_SOUP_TOKENS - 1 :], start):
+        if count <= 2 and len({token * 8 // vocab_size for token in ids[at : at + _SOUP_TOKENS]}) >= 6:
             return Sign(SOUP, at, at + _SOUP_TOKENS)
     return None
 

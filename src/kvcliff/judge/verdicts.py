@@ -10,6 +10,7 @@ from kvcliff.judge.controls import Output, weigh_against_controls
 from kvcliff.judge.findings import Finding, examine
 from kvcliff.judge.gaps import shared_prefix
 from kvcliff.judge.policy import Policy
+from kvcliff.records import Frozen
 
 
 def judge(cases: Sequence[Case], policy: Policy) -> list[Judgement]:
@@ -20,7 +21,7 @@ def judge(cases: Sequence[Case], policy: Policy) -> list[Judgement]:
     # One model on one target and build: the runs that can be held to each other.
     families: dict[Hashable, list[int]] = defaultdict(list)
     for at, case in enumerate(cases):
-        families[case.target, case.identity, case.model_facts.bundle_id].append(at)
+        families[case.target, _values(case.identity), case.model_facts.bundle_id].append(at)
 
     for family in families.values():
         by_prompt: dict[Hashable, list[Output]] = defaultdict(list)
@@ -41,6 +42,11 @@ def judge(cases: Sequence[Case], policy: Policy) -> list[Judgement]:
     return [_judgement(decided[at], paces[at], too_fast[at], agreed) for at, agreed in enumerate(agreements)]
 
 
+def _values(frozen: Frozen) -> Hashable:
+    """Several times faster to hash and compare than the model itself."""
+    return tuple(vars(frozen).values())
+
+
 def _outputs(case: Case, policy: Policy, examined: dict[Hashable, Finding]) -> dict[tuple[int, ...], Output]:
     """The distinct outputs of a case. Most cells of a study return the same few, so findings are shared."""
     settings = case.settings
@@ -53,7 +59,7 @@ def _outputs(case: Case, policy: Policy, examined: dict[Hashable, Finding]) -> d
     outputs = {}
     for ids, bound in bounds.items():
         oracle = id(case.reference), id(case.scores.get(ids))
-        key = ids, oracle, case.prompt_ids, case.model_facts, settings.temperature, settings.tokens
+        key = ids, oracle, case.prompt_ids, _values(case.model_facts), settings.temperature, settings.tokens
         finding = examined.get(key) or examined.setdefault(key, examine(ids, case, policy))
         outputs[ids] = Output(case, ids, (bound, settings.capacity), steady, finding)
     return outputs
@@ -83,13 +89,15 @@ def _agreements(cases: Sequence[Case], decided: Sequence[Attempt]) -> Iterator[s
     latest: dict[Hashable, tuple[bool, str, str, tuple[int, ...]]] = {}
     for case, (_, _, record, *_) in zip(cases, decided, strict=True):
         if case.target in wanted and attempts.has_output(record):
-            key = case.target, case.model_facts.bundle_id, case.prompt_ids, case.settings
+            key = case.target, case.model_facts.bundle_id, case.prompt_ids, _values(case.settings)
             run = case.target_is_current, record.started, record.run_id, record.token_ids
             latest[key] = max(run, latest.get(key, run))
     for case, (_, _, record, *_) in zip(cases, decided, strict=True):
         name = case.target_facts.reference
         other = (
-            latest.get((name, case.model_facts.bundle_id, case.prompt_ids, case.settings)) if name else None
+            latest.get((name, case.model_facts.bundle_id, case.prompt_ids, _values(case.settings)))
+            if name
+            else None
         )
         if other is None or case.settings.temperature or not attempts.has_output(record):
             yield None
@@ -101,7 +109,6 @@ def _agreements(cases: Sequence[Case], decided: Sequence[Attempt]) -> Iterator[s
 
 def _judgement(attempt: Attempt, pace: speed.Pace, too_fast: bool, agreement: str | None) -> Judgement:
     finding = attempt.finding or Finding(attempt.verdict, "")
-    gaps = finding.score.gaps if finding.score else (0.0,) if finding.verdict == "exact" else ()
     return Judgement(
         verdict=attempt.verdict,
         reason=f"{attempt.reason[0].upper()}{attempt.reason[1:]}.",
@@ -109,8 +116,8 @@ def _judgement(attempt: Attempt, pace: speed.Pace, too_fast: bool, agreement: st
         first_divergence=finding.first_divergence,
         onset=finding.onset,
         symptom=attempt.symptom,
-        max_gap=max(gaps, default=None),
-        mean_gap=sum(gaps) / len(gaps) if gaps else None,
+        max_gap=finding.max_gap,
+        mean_gap=finding.mean_gap,
         min_margin=finding.min_margin,
         tokens_per_s=pace.tokens_per_s,
         ceiling_tokens_per_s=pace.ceiling,

@@ -17,7 +17,7 @@ from kvcliff.oracle.loading import failure
 
 # Positions in one forward pass. Logits are then [CHUNK, vocabulary] and eager attention
 # [heads, CHUNK, length], however long the text is.
-CHUNK = 128
+CHUNK = 256
 _ROWS = 8  # of logits summarised at a time, so that the temporaries stay in the CPU's cache
 
 Fields = dict[str, Any]

@@ -7,9 +7,7 @@ import functools
 import torch
 from torch import Tensor, nn
 
-# Elements upcast at a time: within the CPU's cache for one token, and enough to multiply well for many.
-_BLOCK_FOR_ONE = 1 << 17
-_BLOCK_FOR_MANY = 1 << 21
+_BLOCK = 1 << 20  # weights upcast at a time: they fit the CPU's cache, and are enough to multiply well
 
 
 def compute_in_fp32(model: nn.Module) -> None:
@@ -48,7 +46,7 @@ def _upcast_on_use(module: nn.Module, narrow: dict[str, Tensor]) -> None:
 
 def _linear(layer: nn.Linear, weight: Tensor, inputs: Tensor) -> Tensor:
     rows = inputs.reshape(-1, inputs.shape[-1])
-    step = max(1, (_BLOCK_FOR_ONE if len(rows) == 1 else _BLOCK_FOR_MANY) // weight.shape[1])
+    step = max(1, _BLOCK // weight.shape[1])
     outputs = rows.new_empty(len(rows), len(weight))
     for block, into in zip(weight.split(step), outputs.split(step, dim=1), strict=True):  # type: ignore[no-untyped-call]
         torch.mm(rows, block.float().T, out=into)
