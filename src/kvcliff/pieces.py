@@ -1,15 +1,22 @@
-"""Token ids as text for the report, where the model's tokenizer is on this machine."""
+"""Token ids as text, for the report.
+
+The pieces in use are kept in results/pieces/, so that a clone without the tokenizer writes the same report.
+Each file is written once, under the hash of its content, so two studies merge in git.
+"""
 
 import contextlib
+import json
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
 from kvcliff.errors import KvcliffError
 from kvcliff.files import write_once
+from kvcliff.hashing import key_of
 from kvcliff.project import Project
 from kvcliff.prompts.tokenizer import Tokenizer, load_definition
-from kvcliff.rows import Entry
+from kvcliff.rows import Entry, Table
 
 Pieces = Callable[[int], str]
 
@@ -26,24 +33,53 @@ def keep_tokenizer(project: Project, bundle_id: str, tokenizer: Tokenizer | None
                 write_once(_kept(project, bundle_id), tokenizer.definition.read_bytes())
 
 
+def _decoder(project: Project, bundle_id: str) -> Pieces | None:
+    try:
+        tokenizer = load_definition(_kept(project, bundle_id))
+    except KvcliffError:  # absent, or damaged
+        return None
+    size = tokenizer.get_vocab_size()
+    # Decoded after another token, a piece keeps the space that some decoders strip from a start.
+    anchor = tokenizer.encode("a", add_special_tokens=False).ids[-1:]
+    start = len(tokenizer.decode(anchor, skip_special_tokens=False))
+
+    @cache
+    def piece(token_id: int) -> str:
+        if not 0 <= token_id < size:
+            return f"<{token_id}>"
+        return str(tokenizer.decode([*anchor, token_id], skip_special_tokens=False)[start:])
+
+    return piece
+
+
+def _stored(project: Project, bundle_id: str) -> dict[int, str]:
+    known = {}
+    for path in sorted((project.results / "pieces").glob(f"{bundle_id}.*.json")):
+        with contextlib.suppress(ValueError, TypeError):  # what is damaged is decoded again
+            known |= {int(token_id): str(text) for token_id, text in json.loads(path.read_bytes())}
+    return known
+
+
+def keep_pieces(project: Project, table: Table) -> None:
+    in_use: dict[str, set[tuple[int, ...]]] = defaultdict(set)
+    for case in filter(None, (entry.case for entry in table.entries)):
+        sequences = in_use[case.model_facts.bundle_id]
+        sequences.update([case.prompt_ids, case.reference.token_ids if case.reference else ()])
+        sequences.update(record.token_ids for record in case.records)
+        sequences.update(score.best_ids for score in case.scores.values())
+    for bundle_id, sequences in in_use.items():
+        missing = set[int]().union(*sequences) - _stored(project, bundle_id).keys()
+        if missing and (decode := _decoder(project, bundle_id)):
+            pairs = [[token_id, decode(token_id)] for token_id in sorted(missing)]
+            path = project.results / "pieces" / f"{bundle_id}.{key_of(pairs)[:8]}.json"
+            write_once(path, json.dumps(pairs) + "\n")
+
+
 def pieces_in(project: Project) -> Callable[[Entry], Pieces | None]:
     @cache
     def for_bundle(bundle_id: str) -> Pieces | None:
-        try:
-            tokenizer = load_definition(_kept(project, bundle_id))
-        except KvcliffError:  # absent, or damaged
-            return None
-        size = tokenizer.get_vocab_size()
-        # Decoded after another token, a piece keeps the space that some decoders strip from a start.
-        anchor = tokenizer.encode("a", add_special_tokens=False).ids[-1:]
-        start = len(tokenizer.decode(anchor, skip_special_tokens=False))
-
-        @cache
-        def piece(token_id: int) -> str:
-            if not 0 <= token_id < size:
-                return f"<{token_id}>"
-            return str(tokenizer.decode([*anchor, token_id], skip_special_tokens=False)[start:])
-
-        return piece
+        if known := _stored(project, bundle_id):
+            return lambda token_id: known.get(token_id, f"<{token_id}>")
+        return _decoder(project, bundle_id)
 
     return lambda entry: for_bundle(entry.row.bundle_id) if entry.row.bundle_id else None

@@ -32,7 +32,7 @@ class _Environment(BaseModel):
 
 class _Transcript(BaseModel):
     schema_: str = Field(alias="schema")
-    result: str
+    result: str | None = None
     bundle: str | None = None
     artifact: str | None = None
     protocol: _Protocol = _Protocol()
@@ -55,7 +55,10 @@ def _judge(transcript: _Transcript) -> tuple[Verdict, str]:
         return "truncated", "the text stops short of the oracle's"
     if (symptom := symptom_of_text(engine)) and not symptom_of_text(oracle):
         return "corrupt", f"the text is plainly degenerate ({symptom})"
-    return "suspect", f"the text leaves the oracle's ({transcript.result}), and text alone cannot show why"
+    return (
+        "suspect",
+        f"the text leaves the oracle's ({transcript.result or 'no result'}), and text alone cannot show why",
+    )
 
 
 def read(document: object, line: int) -> ImportedClaim:

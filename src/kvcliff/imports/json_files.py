@@ -13,18 +13,20 @@ from kvcliff.imports.reading import Reading, Unreadable, invalid, quoted
 from kvcliff.secondhand.store import ImportedClaim
 
 _OPENING = re.compile(r'\s*(?:\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$')
+_WRAPPING = re.compile(r"^(?:```|//|# ).*", re.MULTILINE)  # a code fence or a comment; no JSON line starts so
 _NOT_SPACE = re.compile(r"\S")
 
 
 def recognises(text: str) -> bool:
-    return bool(_OPENING.match(text))
+    return bool(_OPENING.match(_WRAPPING.sub("", text)))
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members: dict[str, Any] = {}
     for key, value in pairs:
-        if members.setdefault(key, value) != value:
+        if key in members and members[key] != value:
             raise ValueError(f"the key {quoted(key)} stands twice, with different values")
+        members[key] = value
     return members
 
 
@@ -37,9 +39,9 @@ def _documents(text: str) -> Iterator[tuple[int, Any]]:
         try:
             document, end = decoder.raw_decode(text, counted)
         except json.JSONDecodeError as error:
-            # In JSON Lines, a line that is cut short is noticed only on the next.
-            cut = text[counted : error.pos].strip().count("\n") == 0
-            raise Unreadable(f"this is not valid JSON ({error.msg})", line if cut else error.lineno) from None
+            # A line of JSON Lines that is cut short is noticed only further down.
+            where = "" if error.lineno == line else f", in what starts at line {line}"
+            raise Unreadable(f"this is not valid JSON ({error.msg}){where}", error.lineno) from None
         except ValueError as error:
             raise Unreadable(str(error), line) from None
         except RecursionError:
@@ -80,7 +82,7 @@ def _read_one(document: Any, line: int) -> Reading:
 
 def read(text: str) -> Reading:
     readings = []
-    for line, document in _documents(text):
+    for line, document in _documents(_WRAPPING.sub("", text)):
         try:
             readings.append(_read_one(document, line))
         except ValidationError as error:

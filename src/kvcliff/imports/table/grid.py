@@ -10,7 +10,9 @@ from kvcliff.imports.table.headers import is_header
 
 _HEADER_WITHIN = 100  # lines of title above a CSV header
 _RULE = re.compile(r"[\s|:+=\u2013\u2014-]*")
-_FOOTNOTE = re.compile(r"\\?[#*†]|(?:notes?|sources?)\s*:", re.IGNORECASE)
+_FOOTNOTE = re.compile(r"\\?[#*†]|```|(?:notes?|sources?)\s*:", re.IGNORECASE)
+_TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum|average|avg|mean", re.IGNORECASE)
+_UNIT = re.compile(r"[(\[]?(?:s|ms|sec|seconds|tok(?:ens)?(?:/s)?|-)[)\]]?", re.IGNORECASE)
 
 
 @dataclass
@@ -19,6 +21,7 @@ class Grid:
     line: int
     header: list[str]
     rows: list[tuple[int, list[str]]] = field(default_factory=list)
+    totals: list[int] = field(default_factory=list)  # lines that sum up others
 
     def add(self, line: int, cells: list[str]) -> None:
         filled = [cell for cell in cells if cell]
@@ -26,6 +29,13 @@ class Grid:
             return
         if [cell.lower() for cell in filled] == [cell.lower() for cell in self.header if cell]:
             return  # joined files repeat their header
+        if _TOTAL.fullmatch(filled[0]):
+            self.totals.append(line)
+            return
+        if not self.rows and all(map(_UNIT.fullmatch, filled)):  # a second header line
+            for at, unit in enumerate(cells[: len(self.header)]):
+                self.header[at] += " (ms)" if "ms" in unit.lower() else ""
+            return
         if any(cells[len(self.header) :]):
             hint = ". Quote a value that holds a comma" if self.delimiter == "," else ""
             raise Unreadable(f"it has {len(cells)} cells, but the header has {len(self.header)}{hint}", line)

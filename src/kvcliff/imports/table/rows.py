@@ -35,6 +35,8 @@ def _columns(grid: Grid) -> dict[str, int]:
             name = "capacity" if sized else "compile_cache" if "strategy" in meanings else "strategy"
         elif name == "device" and "target" in meanings:
             name = None if "device_model" in meanings else "device_model"
+        elif name == "note":  # there may be several
+            name = f"note {index:03}"
         if name and columns.setdefault(name, index) != index:
             both = " and ".join(quoted(grid.header[each]) for each in (columns[name], index))
             raise Unreadable(f"the columns {both} both mean `{name}`. Remove or rename one", grid.line)
@@ -105,7 +107,7 @@ class _Row:
         return True
 
     def _other(self, name: str, cell: str) -> bool:
-        if name == "note":
+        if name.startswith("note"):
             self.notes.append(cell)
         elif name == "evidence":  # a simulation stays one; someone else's measurement is not ours
             self.values[name] = cell.lower() if cell.lower() in ("planted", "reported") else "imported"
@@ -153,4 +155,7 @@ def read_grid(grid: Grid) -> Reading:
     unused = [
         quoted(each) for index, each in enumerate(grid.header) if each and index not in columns.values()
     ]
-    return Reading("table", claims, [f"Columns left out: {', '.join(unused)}."] if unused else [])
+    notices = [f"Columns left out: {', '.join(unused)}."] if unused else []
+    return Reading(
+        "table", claims, notices + [f"Line {line} is a total, and left out." for line in grid.totals]
+    )

@@ -106,7 +106,10 @@ def _grid(rows: Sequence[Row], cells: list[int]) -> Grid:
             slots += [(1, _chips(rows, placed[at])) for at in places] if filled else [(len(places), [])]
         row = next((rows[cell] for cell in members if rows[cell].evidence), rows[members[0]])
         lanes.append(Lane(row, row.evidence, labels.build(row), slots))
-    names = [f"{sizes[0]} to {sizes[-1]}" if sizes[1:] else str(sizes[0] or "unknown") for sizes in columns]
+    names = [
+        f"{sizes[0]} to {sizes[-1]}" if sizes[1:] else str(sizes[0] or "capacity unknown")
+        for sizes in columns
+    ]
     return Grid(rows[cells[0]].model, names, lanes)
 
 

@@ -1,0 +1,34 @@
+import pytest
+from support.tables import run, table_of
+
+from kvcliff.reports.html import answer
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "sentence"),
+    [
+        (("exact", "exact"), "m on phone is token-exact in 2 measured cells, at capacities 1024 and 2048."),
+        (("exact", "capped"), "m on phone (24A1) is capped at capacity 2048, and passes up to 1024."),
+        (("exact", "crashed"), "m on phone (24A1) crashed at capacity 2048, and passes up to 1024."),
+        (("truncated", "corrupt"), "m on phone (24A1) is corrupt at capacity 2048."),
+        (("unobserved", "corrupt"), "m on phone (24A1) is corrupt at capacity 2048."),
+        (
+            ("exact", "unobserved"),
+            "m on phone shows no fault in 2 measured cells, at capacities 1024 and 2048, "
+            "but the capacity really bound is not always known.",
+        ),
+    ],
+)
+def test_the_sentence(tmp_path, outcomes, sentence):
+    assert answer.sentence(table_of(tmp_path, list(map(run, outcomes, (1024, 2048)))).rows) == sentence
+
+
+@pytest.mark.parametrize(("control", "said"), [("corrupt", "came out corrupt"), ("exact", "PASSED")])
+def test_only_measured_rows_have_a_say(tmp_path, control, said):
+    claim = {"target": "phone", "capacity": 2048, "verdict": "corrupt"}
+    table = table_of(tmp_path, [run(control, planted=True)], waiting=[1024], reported=[claim])
+    assert answer.sentence(table.rows) == "Nothing has been measured yet."
+    waiting, planted, reported = answer.context(table)
+    assert waiting == "Not run: 1 cell on absent."
+    assert said in planted
+    assert reported == "Reported, not measured here: 1 row, 1 of them corrupt (on phone)."
