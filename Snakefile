@@ -35,6 +35,7 @@ include: "rules/oracle.smk"
 include: "rules/cell.smk"
 include: "rules/score.smk"
 include: "rules/tables.smk"
+include: "rules/archive.smk"
 
 
 onsuccess:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 
+from kvcliff.bundles import prepare
 from kvcliff.config.messages import suggestion
 from kvcliff.config.schema import Config
 from kvcliff.errors import KvcliffError, NotSetUp
@@ -59,7 +60,10 @@ class Planner:
         if name not in self.models:
             _require("model", name, self.model_specs)
             with _about(f"Model {name}"):
-                self.models[name] = resolve_model(self.project, self.model_specs[name], online=online)
+                model = resolve_model(self.project, self.model_specs[name], online=online)
+                if online and (self.project.bundles / model.recipe.id).is_dir():
+                    prepare(self.project, model.recipe)  # only checks it, as it is here already
+            self.models[name] = model
         return self.models[name]
 
     def tokenizer(self, name: str) -> Tokenizer | None:

@@ -14,7 +14,7 @@ from kvcliff.gate.envelope import envelopes
 from kvcliff.ledger import Ledger
 from kvcliff.locks import held
 from kvcliff.oracle.store import PUBLISHED, OracleStore, reference_name
-from kvcliff.pieces import pieces_in
+from kvcliff.pieces import keep_pieces, pieces_in
 from kvcliff.problems import problems_of
 from kvcliff.project import Project
 from kvcliff.records import Record
@@ -32,6 +32,7 @@ def table_of(project: Project, snapshot: Snapshot, records: Sequence[Record] | N
         project.imports,
         {name: model.bytes_per_token for name, model in snapshot.models.items()},
         {name: target.facts.bandwidth_gb_s for name, target in snapshot.targets.items()},
+        snapshot.policy,
     )
     records = Ledger(project.ledger).records() if records is None else records
     return tabulate(snapshot, records, OracleStore(project.oracle), claims)
@@ -84,6 +85,7 @@ def publish(project: Project, snapshot: Snapshot) -> Summary:
         inputs = fingerprint(project, snapshot, ledger_files)
         table = table_of(project, snapshot, Ledger(project.ledger).records(ledger_files))
         files = {SNAPSHOT_NAME: snapshot.serialised(), **table_files(table)}
+        keep_pieces(project, table)
         files["report.html"] = report_of(project, table)
         for name, text in files.items():
             write_atomic(project.results / name, text.encode(errors="replace"))

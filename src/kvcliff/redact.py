@@ -17,6 +17,7 @@ _SECRET_VARIABLE = re.compile(r"TOKEN|SECRET|PASSWORD|API_?KEY", re.IGNORECASE)
 _ANONYMOUS = {"root", "user", "admin", "runner", "test", "mobile", "localhost", "mac", "iphone", "device"}
 _DISTINCTIVE_LENGTH = 8
 
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _HOME_FOLDER = re.compile(r"(?:\\?/(?:Users|home)\\?/|\b[A-Z]:\\+Users\\+)[^/\\\s\"':,;)]+")
 _PRIVATE_SHAPES = re.compile(
     r"\bhf_[A-Za-z0-9]{8,}|\b(?:gh[pousr]|github_pat)_\w{20,}"
@@ -27,8 +28,8 @@ _PRIVATE_SHAPES = re.compile(
     r"|(?<![\w.+-])[\w.+-]{1,64}@[A-Za-z][\w-]{0,62}(?:\.[\w-]{1,63}){0,5}\.[A-Za-z]{2,10}\b"
 )
 _LABELLED = re.compile(
-    r"(\bBearer +|\b(?:serial(?:[ _]?number)?|udid|ecid|device[ _]?name|crashReporterKey|\w{0,30}_token"
-    r"|password|api[_-]?key)\\?[\"']? {0,3}[:=] {0,3}\\?[\"']?)"
+    r"(\bBearer +|\b(?:serial(?:[ _]?number)?|udid|ecid|device[ _]?name|crashReporterKey"
+    r"|(?:access|auth|api|hf|hub|refresh|session)_token|password|api[_-]?key)\\?[\"']? {0,3}[:=] {0,3}\\?[\"']?)"
     r"(?:(?<=\")[^\"\\\n\[]{1,200}(?=\\?\")|[\w.~+/=-]{7,})",
     re.IGNORECASE,
 )
@@ -37,6 +38,7 @@ _LABELLED = re.compile(
 def redact(text: str, private: Iterable[str] = ()) -> str:
     """Removes the `private` strings, this account's own, and whatever has the shape of an id or a key."""
     text = text.encode(errors="replace").decode()  # JSON can carry half of a surrogate pair
+    text = _COLOUR.sub("", text)  # a code would hide where a word starts
     text = _without(_without_home_folders(text), [*private, *_own_secrets()])
     return _LABELLED.sub(lambda match: match[1] + REDACTED, _PRIVATE_SHAPES.sub(REDACTED, text))
 

@@ -22,3 +22,8 @@ def needs(program):
 
 def needs_path(path, remedy):
     return path if Path(path).exists() else _missing(f"{path}: {remedy}")
+
+
+def needs_root(purpose):
+    if os.geteuid() != 0:
+        _missing(f"root, for {purpose}")

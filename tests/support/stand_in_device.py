@@ -4,6 +4,7 @@ It replays the tokens in the bundle's answers.json, and misbehaves as STATE.json
 appends `start` and `done` lines to STATE.calls, and every probe a `probe` line.
 """
 
+import fcntl
 import json
 import os
 import sys
@@ -36,7 +37,14 @@ if verb == "probe":
 
 request = json.loads(Path(paths[0]).read_text())
 state |= state.get("at", {}).get(str(request["capacity"]), {})
-note("start", request=request)
+alive = Path(state_path).with_suffix(".alive").open("w")
+try:
+    fcntl.flock(alive, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    note("start", request=request, others_alive=False)
+except BlockingIOError:
+    note("start", request=request, others_alive=True)
+while "meet" in state and '"start"' not in Path(state["meet"]).read_text():
+    time.sleep(0.02)
 print(state.get("log", "running"), flush=True)
 time.sleep(state.get("sleep", 0))
 answers = json.loads((Path(request["bundle"]) / "answers.json").read_text())
@@ -53,8 +61,12 @@ if "then" in state:
     change(state["then"])
 if state.get("signal"):
     os.kill(os.getpid(), state["signal"])
+if "before" in state:
+    os.system(state["before"])
 if state.get("result_text") != "":
     Path(paths[1]).write_text(state.get("result_text") or json.dumps(result))
 note("done", request=request)
+if "after" in state:
+    os.system(state["after"])
 time.sleep(state.get("linger", 0))
 sys.exit(state.get("exit", 0))

@@ -65,6 +65,9 @@ class Batch:
     def job(self, job_id: str) -> Job:
         return Job(**json.loads((self.project.root / self.spec(job_id)).read_bytes()))
 
+    def note_failure(self, job: Job, message: str) -> None:
+        (self.folder / f"{job.id}.error").write_text(message)
+
     def failures(self) -> list[str]:
         return list(dict.fromkeys(path.read_text() for path in sorted(self.folder.glob("*/*.error"))))
 

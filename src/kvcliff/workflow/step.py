@@ -22,7 +22,7 @@ def main(stage: str, batch_id: str, name: str = "") -> None:
     try:
         STAGES[stage](batch, job)
     except KvcliffError as error:
-        (batch.folder / f"{job.id}.error").write_text(str(error))
+        batch.note_failure(job, str(error))
         raise
     (batch.project.root / batch.receipt(job.id)).touch()
 

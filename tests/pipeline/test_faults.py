@@ -1,0 +1,145 @@
+"""Kills, a full disk and two runs at once. The next plain snakemake finishes the job."""
+
+import itertools
+import os
+import random
+import shutil
+import signal
+import subprocess
+import time
+
+import pytest
+from support.programs import needs
+from support.study import Study, replay_config
+from support.waiting import is_alive, kill_group, wait_until
+
+pytestmark = pytest.mark.slow
+
+
+def start(study):
+    quiet = subprocess.DEVNULL
+    return study.start("snakemake", "--cores", "4", start_new_session=True, stdout=quiet, stderr=quiet)
+
+
+def finished_capacities(phone):
+    return sorted(call["request"]["capacity"] for call in phone.calls("done"))
+
+
+def assert_finished(study, phone, capacities):
+    assert study.verdicts() == dict.fromkeys(capacities, "exact")
+    assert sorted(record["settings"]["capacity"] for record in study.records()) == capacities
+    assert len(set(finished_capacities(phone))) == len(finished_capacities(phone)), (
+        "a finished cell ran again"
+    )
+    assert not [call for call in phone.calls("start") if call["others_alive"]], "two runners on one device"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ten_kills_at_random_moments(study, tiny_llama, seed):
+    """Five seeds make fifty kills, spread over the time that an undisturbed run of two cells takes."""
+    chance, phone = random.Random(seed), study.device(sleep=0.15)
+    capacities = [100, 101]
+    study.write(replay_config(tiny_llama, {"phone": phone}, capacity=capacities))
+    began = time.monotonic()
+    study.snakemake()
+    undisturbed = time.monotonic() - began
+
+    for _ in range(10):
+        kept = study.ledger()
+        waiting = len(capacities) - len(study.records())
+        capacities += range(capacities[-1] + 1, capacities[-1] + 3 - waiting)
+        study.write(replay_config(tiny_llama, {"phone": phone}, capacity=capacities))
+        run = start(study)
+        time.sleep(chance.uniform(0.2, 1.0) * undisturbed)
+        if chance.random() < 0.3:  # Snakemake alone, whose jobs live on
+            run.kill()
+            run.wait()
+        else:
+            kill_group(run)
+        records = {path: content for path, content in kept.items() if path.suffix == ".json"}
+        assert records.items() <= study.ledger().items()
+
+    study.snakemake()
+    assert_finished(study, phone, capacities)
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_a_runner_does_not_outlive_its_run(study, tiny_llama, how):
+    phone = study.device(sleep=600)
+    study.write(replay_config(tiny_llama, {"phone": phone}, capacity=1024))
+    run = start(study)
+    wait_until(lambda: phone.runs, "the runner has started")
+    os.killpg(run.pid, how)
+    run.wait()
+    wait_until(lambda: not is_alive(phone.calls("start")[0]["pid"]), "the runner is gone", 30)
+    assert study.records() == []
+
+    phone.set()
+    study.snakemake()
+    assert_finished(study, phone, [1024])
+
+
+def test_a_result_delivered_before_a_kill_is_not_asked_for_again(study, tiny_llama):
+    phone = study.device(linger=600)
+    study.write(replay_config(tiny_llama, {"phone": phone}, capacity=1024))
+    run = start(study)
+    wait_until(lambda: phone.calls("done"), "the result is written")
+    kill_group(run)
+
+    study.snakemake()
+    assert phone.runs == 1
+    assert_finished(study, phone, [1024])
+
+
+def test_two_runs_at_once_share_the_work(study, tiny_llama):
+    phone, capacities = study.device(sleep=0.3), [100, 101, 102, 103]
+    study.write(replay_config(tiny_llama, {"phone": phone}, capacity=capacities))
+    assert [run.wait() for run in [start(study), start(study)]] == [0, 0]
+    assert_finished(study, phone, capacities)
+
+
+def test_devices_run_at_the_same_time(study, tiny_llama):
+    """Each of these runners waits for the other one to start."""
+    names = ("phone", "mac")
+    devices = {
+        name: study.device(
+            name, identity={"device": f"id-{name}"}, meet=str(study.root.parent / f"{other}.calls")
+        )
+        for name, other in itertools.permutations(names)
+    }
+    study.write(
+        replay_config(tiny_llama, {name: each.target(timeout_s=90) for name, each in devices.items()})
+    )
+    study.snakemake()
+    assert [row["verdict"] for row in study.rows()] == ["exact"] * 4
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    folder = tmp_path / "disk"
+    folder.mkdir()
+    mounted = subprocess.run(
+        [needs("mount"), "-t", "tmpfs", "-o", "size=8m", "tmpfs", folder], capture_output=True
+    )
+    if mounted.returncode:
+        needs("the right to mount a tmpfs")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+@pytest.mark.parametrize("when", ["before the result", "after the result"])
+def test_a_full_disk_is_no_verdict(study, tiny_llama, small_disk, when):
+    filler = small_disk / "filler"
+    phone = study.device(**{when.split()[0]: f"cat /dev/zero >'{filler}'"})
+    full = Study(shutil.copytree(study.root, small_disk / "study"), locks=study.root.parent)
+    full.write(replay_config(tiny_llama, {"phone": phone}, capacity=1024))
+
+    run = full.start("snakemake", "--cores", "4", stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    assert "No space left on device" in run.communicate()[0]
+    assert run.returncode != 0
+    assert full.records() == []
+
+    filler.unlink()
+    phone.set()
+    full.snakemake()
+    assert_finished(full, phone, [1024])
