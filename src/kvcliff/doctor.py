@@ -58,7 +58,7 @@ def examine(project: Project) -> Checkup:
 
 def _find(project: Project, name: str, target: Target | KvcliffError) -> Finding:
     if isinstance(target, KvcliffError):
-        return Finding(name=name, status="invalid", next=[str(target)])
+        return Finding(name=name, status="invalid", next=str(target).splitlines())
     state = probe_target(project, name, target)
     seen = _inspect(project, name, target) if isinstance(target, IosTarget | MacosTarget) else {}
     steps = [*seen.pop("advice", []), state.message]

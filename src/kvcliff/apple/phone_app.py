@@ -60,7 +60,7 @@ class PhoneApp:
         end = time.monotonic() + self._report_wait_s
         while not (report := find_report(self._phone, self._pid)):
             if time.monotonic() > end:
-                return "It left no crash report, as after signal 9, which most often means too much memory."
+                return "There is no crash report, as after signal 9, which most often means too much memory."
             time.sleep(self._report_wait_s / 5)
         print(report.excerpt, flush=True)
         return report.cause

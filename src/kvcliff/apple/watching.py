@@ -12,7 +12,7 @@ from typing import Protocol
 from kvcliff.apple.devicectl import dig
 from kvcliff.apple.engine_log import gpu_errors, last_complaint, ran_in_background
 from kvcliff.apple.failures import DevicectlError, Failure
-from kvcliff.errors import KvcliffError, NotNow
+from kvcliff.errors import EXIT_HUNG, KvcliffError, NotNow
 from kvcliff.machine.allowance import Allowance
 from kvcliff.runners.program import Json
 
@@ -38,7 +38,7 @@ class Launched(Protocol):
 
 
 class Hung(KvcliffError):
-    exit_code = 124
+    exit_code = EXIT_HUNG
 
 
 class _Died(Exception):
@@ -59,16 +59,14 @@ def follow(runner: Launched, run_id: str, allowance: Allowance, frozen_after_s: 
         if not isinstance(ending, (_Died, Hung)):
             raise
         runner.require_device()  # a locked phone freezes or kills the app
-        print(f"Last heartbeat: {json.dumps(watch.beat)}", flush=True)
+        # The record's message is the last three lines of the log.
+        last_seen = f"{watch.whereabouts}\n{last_complaint(log) or 'Its log shows no GPU error.'}"
         if isinstance(ending, Hung):
-            raise Hung(f"{ending} {watch.whereabouts} {last_complaint(log)}".strip()) from None
+            raise Hung(f"{ending}\n{last_seen}") from None
         cause = "Its crash report could not be fetched."
         with contextlib.suppress(DevicectlError):
             cause = runner.cause_of_death()
-        said = (
-            f"The runner ended with no result for this run. {cause} {watch.whereabouts} {last_complaint(log)}"
-        )
-        raise KvcliffError(said.strip()) from None
+        raise KvcliffError(f"It left no result for this run. {cause}\n{last_seen}") from None
     full_log = _print_log(runner)
     errors = None if full_log is None else gpu_errors(full_log)
     return {**result, "details": {**result.get("details", {}), "gpu_errors": errors}}
@@ -81,7 +79,7 @@ def _print_log(runner: Launched) -> str | None:
     if content is None:
         print("The runner's log could not be fetched.", flush=True)
         return None
-    sys.stdout.buffer.write(content)
+    sys.stdout.buffer.write(content.removesuffix(b"\n") + b"\n")
     sys.stdout.flush()
     log = content.decode(errors="replace")
     if ran_in_background(log):
@@ -167,7 +165,7 @@ class _Watch:
                 "The runner was launched but never began. Close any alert on the device and run again."
             )
         if is_frozen:
-            raise Hung(f"The runner made no progress for {self._frozen_after_s:g} s. Restart the device.")
+            raise Hung(f"It made no progress for {self._frozen_after_s:g} s. Restart the device.")
         if self._began_at > _LONG_WAIT_S:
             raise NotNow("Copying and cooling left the cell too little of `timeout_s`. Run again.")
-        raise Hung(f"The runner did not finish within `timeout_s` ({self._allowance.timeout_s:g} s).")
+        raise Hung(f"It did not finish within `timeout_s` ({self._allowance.timeout_s:g} s).")

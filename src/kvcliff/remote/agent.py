@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 
 from kvcliff import limits
-from kvcliff.errors import EXIT_NOT_NOW, KvcliffError, NotNow
+from kvcliff.errors import KvcliffError, NotNow
 from kvcliff.hashing import device_hash
 from kvcliff.locks import device_lock_path, held
 from kvcliff.machine.allowance import Allowance
@@ -26,6 +26,8 @@ from kvcliff.remote.far_runner import call_runner
 from kvcliff.remote.link import GREETING, Dropped, Link
 from kvcliff.remote.transfer import obtain
 from kvcliff.runners.program import Json
+
+_ENDINGS = (signal.SIGHUP, signal.SIGTERM)
 
 
 def main() -> None:
@@ -38,11 +40,11 @@ def main() -> None:
         try:
             status = _serve(link, job, chunks)
         except (KvcliffError, OSError) as error:
-            said = (
-                error if isinstance(error, KvcliffError) else f"On the host: {error}. Fix that and run again."
-            )
-            link.send("stderr", f"{said}\n".encode())
-            status = getattr(error, "exit_code", EXIT_NOT_NOW)
+            failure = error if isinstance(error, KvcliffError) else NotNow(f"On the host: {error}. Fix that.")
+            link.send("stderr", f"{failure}\n".encode())
+            status = failure.exit_code
+        finally:
+            _stop_listening()
         link.send_json("exit", status)
 
 
@@ -57,12 +59,10 @@ def _listen(link: Link, silence_s: float) -> queue.Queue[bytes]:
     """Reads on in the background. When the caller is gone, raises Dropped in the main thread, once."""
     chunks: queue.Queue[bytes] = queue.Queue(maxsize=8)
     heard = [time.monotonic()]
-    endings = (signal.SIGHUP, signal.SIGTERM)
     main_thread = threading.get_ident()
 
     def drop(*_: object) -> None:
-        for number in endings:
-            signal.signal(number, signal.SIG_IGN)
+        _stop_listening()
         raise Dropped
 
     def read() -> None:
@@ -79,11 +79,17 @@ def _listen(link: Link, silence_s: float) -> queue.Queue[bytes]:
             time.sleep(0.5)
         signal.pthread_kill(main_thread, signal.SIGHUP)
 
-    for number in endings:
+    for number in _ENDINGS:
         signal.signal(number, drop)
     for task in (read, await_silence):
         threading.Thread(target=task, daemon=True).start()
     return chunks
+
+
+def _stop_listening() -> None:
+    """The caller's going must not break off the cleaning up."""
+    for number in _ENDINGS:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _serve(link: Link, job: Json, chunks: queue.Queue[bytes]) -> int:
@@ -102,7 +108,8 @@ def _serve(link: Link, job: Json, chunks: queue.Queue[bytes]) -> int:
     request = job["request"]
     with allowance.preparing("Sending the bundle"):
         request["bundle"] = str(obtain(link, chunks.get, request["bundle_id"], job["sizes"]))
-    probe = _probe(link, job)[2]
+    with allowance.preparing("Probing the target"):
+        probe = _probe(link, job)[2]
     if probe is None:
         raise NotNow("The target stopped answering its probe. Run again.")
     with (
@@ -112,7 +119,7 @@ def _serve(link: Link, job: Json, chunks: queue.Queue[bytes]) -> int:
         asked, result = Path(folder, "request.json"), Path(folder, "result.json")
         asked.write_text(json.dumps(request))
         job["options"]["timeout_s"] -= allowance.used
-        status = call_runner(job, ["run", str(asked), str(result)], out, err, locks)
+        status = call_runner(job, ["run", str(asked), str(result)], out, None, locks)
         if result.is_file():
             with result.open("rb") as stream:
                 link.send("result", stream.read(limits.RESULT_BYTES + 1))

@@ -24,8 +24,13 @@ _MORE_PATH = ("/opt/homebrew/bin", "/usr/local/bin")
 _GRACE_S = 10  # enough to stop an app on a phone
 
 
-def call_runner(job: Json, arguments: Sequence[str], out: Sink, err: Sink, locks: Sequence[int] = ()) -> int:
-    """Returns its exit status. Neither it nor its children outlive the call."""
+def call_runner(
+    job: Json, arguments: Sequence[str], out: Sink, err: Sink | None, locks: Sequence[int] = ()
+) -> int:
+    """Returns its exit status. Neither it nor its children outlive the call.
+
+    Without `err`, both streams go to `out` in the order in which they were written.
+    """
     command = _command(job)
     path = os.pathsep.join([os.environ.get("PATH", os.defpath), *_MORE_PATH, str(Path(job["python"]).parent)])
     try:
@@ -34,7 +39,7 @@ def call_runner(job: Json, arguments: Sequence[str], out: Sink, err: Sink, locks
             env={**os.environ, "PATH": path, "PYTHONUNBUFFERED": "1"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stderr=subprocess.PIPE if err else subprocess.STDOUT,
             start_new_session=True,
             pass_fds=locks,  # should the agent be killed, the device stays locked while its runner lives
         )
@@ -42,7 +47,7 @@ def call_runner(job: Json, arguments: Sequence[str], out: Sink, err: Sink, locks
         raise NotSetUp(f"There is no program {command[0]!r} on the host.") from None
     try:
         pairs = ((process.stdout, out), (process.stderr, err))
-        pumps = [threading.Thread(target=_pump, args=pair, daemon=True) for pair in pairs]
+        pumps = [threading.Thread(target=_pump, args=pair, daemon=True) for pair in pairs if pair[0]]
         for pump in pumps:
             pump.start()
         process.wait()

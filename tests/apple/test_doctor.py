@@ -1,0 +1,87 @@
+import json
+import shutil
+
+import pytest
+from support.apple_rig import OTHER_PHONE, PHONE
+
+
+def checkup(study, **options):
+    return json.loads(study.kvcliff("doctor", "--json", **options).stdout)
+
+
+def test_a_phone_that_is_not_set_up_still_shows_its_build_and_lock(tools, study):
+    tools.set(locked=True)
+    assert study.kvcliff("doctor").stdout.splitlines() == [
+        "iphone (ios): not set up",
+        "  device    iPhone 17 Pro (iPhone18,1)",
+        "  OS build  24A5380h (27.0)",
+        "  lock      locked",
+        "  next      The iPhone is locked. Unlock it and run again.",
+        "  next      No runner is built for runtime 0.2.0-zoo. Run `kvcliff setup ios`.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("state", "remedy"),
+    [
+        ({"unplugged": True}, "Plug it in"),
+        ({"phones": []}, "Plug it in"),
+        ({"unpaired": True}, "tap Trust"),
+        ({"developer_mode_off": True}, "Developer Mode is off"),
+        ({"developer_mode_off": True, "old_shape": True}, "Developer Mode is off"),
+        ({"phones": [PHONE, OTHER_PHONE]}, "several phones (iPhone 17 Pro, iPhone 18 Pro)"),
+        ({"odd_error": True}, "The connection to [redacted] was invalidated"),
+    ],
+)
+def test_each_obstacle_has_its_remedy(tools, study, state, remedy):
+    tools.set(**state)
+    assert remedy in checkup(study)["targets"][0]["next"][0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("obstacle", ["locked", "unplugged", "unpaired", "developer_mode_off"])
+def test_an_obstacle_on_a_phone_that_is_set_up_is_not_now(phone, study, obstacle):
+    phone.set(**{obstacle: True})
+    assert checkup(study)["targets"][0]["status"] == "not-now"
+
+
+def test_a_phone_that_was_once_paired_does_not_make_several(tools, study):
+    tools.set(phones=[{**OTHER_PHONE, "absent": True}, PHONE])
+    (found,) = checkup(study)["targets"]
+    assert (found["device"], found["locked"]) == ("iPhone 17 Pro (iPhone18,1)", False)
+
+
+def test_other_mistakes_in_the_config_do_not_hide_a_target(tools, study):
+    targets = {
+        "iphone": tools.target(),
+        "typo": {"runner": "ios", "devise": "x"},
+        "mine": study.device().target(),
+    }
+    study.write({"targets": targets, "matrx": []})
+    found = checkup(study)
+    assert found["config_error"]
+    assert [(each["status"], each["os_build"]) for each in found["targets"]] == [
+        ("not-set-up", "24A5380h"),
+        ("invalid", None),
+        ("ready", "24A1"),
+    ]
+
+
+@pytest.mark.parametrize("config", [None, "targets: [unclosed", ""])
+def test_with_no_readable_config_it_still_looks_for_a_phone_and_a_mac(tools, study, config):
+    (study.root / "config.yaml").unlink()
+    if config is not None:
+        study.write(config)
+    found = checkup(study)
+    assert found["config_error"]
+    assert [(each["name"], each["os_build"]) for each in found["targets"]] == [
+        ("ios", "24A5380h"),
+        ("macos", "26A5353q"),
+    ]
+
+
+def test_without_xcode_the_apple_targets_are_not_set_up(study, tmp_path):
+    study.write({"targets": {"iphone": {"runner": "ios"}, "mac": {"runner": "macos"}}})
+    done = study.run(shutil.which("kvcliff"), "doctor", "--json", env={"PATH": str(tmp_path)})
+    targets = json.loads(done.stdout)["targets"]
+    assert [(each["status"], "`host:`" in each["next"][0]) for each in targets] == 2 * [("not-set-up", True)]

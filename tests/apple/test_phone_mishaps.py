@@ -1,0 +1,121 @@
+"""The real `snakemake` and the real Swift app, on a phone that does not behave."""
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+JETSAM = {
+    "memoryStatus": {"pageSize": 16384},
+    "processes": [
+        {"name": "SomeBankingApp", "pid": 1, "rpages": 10, "reason": "vm-pageshortage"},
+        {"name": "KVCliff", "pid": "PID", "rpages": 393216, "reason": "per-process-limit"},
+    ],
+}
+CRASH = {
+    "pid": "PID",
+    "crashReporterKey": "0123456789abcdef",
+    "exception": {"type": "EXC_BREAKPOINT", "signal": "SIGTRAP"},
+    "threads": [{"triggered": True, "frames": [{"imageIndex": 0, "symbol": "drain()"}]}],
+    "usedImages": [{"name": "KVCliff"}],
+}
+
+
+def only_log(study):
+    (log,) = (content for path, content in study.ledger().items() if path.suffix == ".log")
+    return log.decode()
+
+
+def test_a_run_during_which_the_build_changed_is_filed_under_neither(phone, study):
+    phone.set(at_launch={"1": {"os_build": "24B1", "engine": {"corruptFrom": 1}}, "2": {"engine": {}}})
+    assert "24A5380h -> 24B1" in study.snakemake(ok=False).output
+    assert study.records() == []
+    study.snakemake()
+    assert [(row["os_build"], row["verdict"]) for row in study.rows()] == [("24B1", "exact")]
+
+
+@pytest.mark.parametrize(
+    ("mishap", "remedy"),
+    [
+        ({"locked": True, "engine": {"mishap": "freeze"}}, "The iPhone is locked. Unlock it"),
+        ({"engine": {"mishap": "background"}}, "another app came in front"),
+        ({"unplugged": True}, "Plug it in"),
+    ],
+    ids=["locked", "backgrounded", "unplugged"],
+)
+def test_an_interruption_in_mid_run_is_no_verdict_and_the_next_run_finishes(phone, study, mishap, remedy):
+    study.write(phone.config({"iphone": phone.target(frozen_after_s=5)}, capacity=[1024, 2048]))
+    phone.set(at_launch={"2": mishap})
+    assert remedy in study.snakemake(ok=False).output
+    assert sorted(study.verdicts().values()) == ["exact", "not-run"]
+    phone.set(locked=False, unplugged=False, engine={})
+    study.snakemake()
+    assert study.verdicts() == {1024: "exact", 2048: "exact"}
+    assert phone.state["launches"] == 3
+
+
+def test_a_short_copy_that_exits_0_is_never_loaded(phone, study):
+    phone.set(short_copies=4)
+    assert "main.mlirb reached the iPhone incomplete" in study.snakemake(ok=False).output
+    assert "launches" not in phone.state and study.records() == []
+    study.snakemake()  # one more short copy, then a whole one
+    assert study.verdicts() == {1024: "exact"}
+    assert phone.state["weights_copied"] == 5
+
+
+def test_a_busy_phone_and_a_poor_connection_are_waited_out(phone, study):
+    phone.set(busy=2, hiccups=2)
+    study.snakemake()
+    assert study.verdicts() == {1024: "exact"}
+    assert (phone.state["busy"], phone.state["hiccups"]) == (0, 0)
+
+
+def test_another_runs_result_is_not_taken(phone, study):
+    study.write(phone.config({"iphone": phone.target(frozen_after_s=20)}, capacity=[1024, 2048]))
+    phone.set(at_launch={"2": {"stale": True}})
+    study.snakemake(ok=None)
+    assert sorted(study.verdicts().values()) == ["crashed", "exact"]
+    assert "no result for this run" in study.rows(verdict="crashed")[0]["reason"]
+
+
+def test_signal_9_is_a_crash_with_its_jetsam_report_and_gpu_errors(phone, study):
+    older = {**CRASH, "pid": 1, "exception": {"type": "EXC_BAD_ACCESS"}}
+    reports = {"JetsamEvent-2026-07-24-101010.ips": JETSAM, "KVCliff-2026-07-23-101010.ips": older}
+    phone.set(engine={"mishap": "kill"}, reports=reports)
+    study.snakemake(ok=None)
+    (record,) = study.records()
+    assert study.verdicts() == {1024: "crashed"}
+    for fact in ("per-process-limit) at 6144 MiB", "thermal state nominal", "ErrorOutOfMemory"):
+        assert fact in record["message"]
+    log = only_log(study)
+    assert "StaticKVCache allocated" in log and "Jetsam report" in log
+    assert "SomeBankingApp" not in log and "EXC_BAD_ACCESS" not in log
+
+
+def test_a_trap_is_a_crash_with_its_last_words_and_its_report(phone, study):
+    phone.set(engine={"mishap": "trap"}, reports={"KVCliff-2026-07-24-101010.ips": CRASH})
+    study.snakemake(ok=None)
+    (record,) = study.records()
+    assert record["status"] == "crashed"
+    assert (
+        "EXC_BREAKPOINT, SIGTRAP" in record["message"]
+        and "Fatal error: Engine not returned" in record["message"]
+    )
+    assert "KVCliff drain()" in only_log(study) and "0123456789abcdef" not in only_log(study)
+
+
+@pytest.mark.parametrize("mishap", ["freeze", "wedge"])
+def test_a_frozen_app_or_a_wedged_gpu_is_hung_and_is_stopped(phone, study, mishap):
+    study.write(phone.config({"iphone": phone.target(frozen_after_s=5)}))
+    phone.set(engine={"mishap": mishap})
+    study.snakemake(ok=None)
+    assert study.verdicts() == {1024: "hung"}
+    assert "no progress for 5 s" in study.records()[0]["message"]
+    assert "StaticKVCache allocated" in only_log(study)
+    assert not phone.app_is_running
+
+
+def test_a_phone_that_stays_hot_gives_no_verdict(phone, study):
+    study.write(phone.config({"iphone": phone.target(timeout_s=20)}))
+    phone.set(engine={"hot": True})
+    assert "still hot" in study.snakemake(ok=False).output
+    assert study.records() == [] and not phone.app_is_running
