@@ -195,10 +195,11 @@ def growing_and_sampled(scene: Scene) -> Fault:
 
 
 MONOTONE = [
-    sequence_dimension, blind_probes, state_size, layer_size, memory_pressure, memory_with_mapped_weights,
-    memory_in_blocks, memory_while_growing, memory_as_it_fills, filled_length, growth_copy,
-    growth_of_live_data, compile_cache, sampler, growing_and_sampled,
+    sequence_dimension, state_size, layer_size, memory_pressure, memory_with_mapped_weights,
+    memory_while_growing, memory_as_it_fills, filled_length, growth_copy, growth_of_live_data,
+    compile_cache, sampler, growing_and_sampled,
 ]  # fmt: skip
+INSEPARABLE = [blind_probes, memory_in_blocks]
 
 
 def band(scene: Scene) -> Fault:
@@ -256,7 +257,7 @@ def flaky(scene: Scene, low: float, high: float) -> Fault:
 
 def obstructed(scene: Scene) -> Fault:
     """Any monotone fault, on a target that cannot or will not run some experiments."""
-    fault = scene.rng.choice(MONOTONE)(scene)
+    fault = scene.rng.choice(MONOTONE + INSEPARABLE)(scene)
     rng, question = scene.rng, fault.question
     crashes = rng.randrange(question.good + 1, question.bad - 100)
     step = rng.choice([32, 256])

@@ -1,6 +1,6 @@
 """How many device runs the search takes, and whether what it claims is true, on SIMULATED faults.
 
-python benchmarks/investigate_search.py [FAULTS_OF_EACH_KIND [SEED]]
+python benchmarks/investigate_search.py [FAULTS_OF_EACH_KIND [SEED [EXTRA_RUNS]]]
 """
 
 import random
@@ -8,22 +8,32 @@ import statistics
 import sys
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
-from investigate_faults import MONOTONE, NOT_MONOTONE, Fault, Scene, flaky, near_a_memory_limit, obstructed
+import investigate_faults as faults
+from investigate_faults import Fault, Scene
 
+_PLAIN = [
+    *faults.MONOTONE,
+    *faults.INSEPARABLE,
+    *faults.NOT_MONOTONE,
+    faults.obstructed,
+    faults.near_a_memory_limit,
+]
 KINDS: dict[str, Callable[[Scene], Fault]] = {
-    **{kind.__name__: kind for kind in [*MONOTONE, *NOT_MONOTONE, obstructed, near_a_memory_limit]},
-    "flaky_30_to_70_percent": partial(flaky, low=0.3, high=0.7),
-    "flaky_70_to_90_percent": partial(flaky, low=0.7, high=0.9),
+    **{kind.__name__: kind for kind in _PLAIN},
+    "flaky_30_to_70_percent": partial(faults.flaky, low=0.3, high=0.7),
+    "flaky_70_to_90_percent": partial(faults.flaky, low=0.7, high=0.9),
 }
 
 
-def measure(kind: str, faults: int, seed: int) -> str:
+def measure(kind: str, count: int, seed: int, extra_runs: int) -> str:
     runs, right, exact, misled, wrong = [], 0, 0, 0, Counter[str]()
-    for number in range(faults):
+    for number in range(count):
         rng = random.Random(f"{seed} {kind} {number}")
         fault = KINDS[kind](Scene.random(rng))
+        fault.question = replace(fault.question, extra_runs=extra_runs)
         diagnosis = fault.investigate(rng)
         runs.append(fault.runs)
         right += fault.is_named_by(diagnosis)
@@ -31,17 +41,17 @@ def measure(kind: str, faults: int, seed: int) -> str:
         claims = fault.wrong_claims(diagnosis)
         misled += bool(claims)
         wrong.update(claims)
-    which = ", ".join(f"{claim} ({count})" for claim, count in wrong.most_common())
+    which = ", ".join(f"{claim} ({times})" for claim, times in wrong.most_common())
     cells = [kind.replace("_", " "), f"{statistics.median(runs):g}", max(runs), exact, right, misled, which]
     return "| " + " | ".join(map(str, cells)) + " |"
 
 
-def main(faults: int = 100, seed: int = 0) -> None:
-    print(f"Simulated faults, {faults} of each kind, seed {seed}.\n")
+def main(count: int = 100, seed: int = 0, extra_runs: int = 0) -> None:
+    print(f"Simulated faults, {count} of each kind, seed {seed}, {extra_runs} extra runs.\n")
     print("| Fault | Median runs | Most runs | Exact edge | Right cause | With a wrong claim | Which |")
     print("|---|---|---|---|---|---|---|")
     for kind in KINDS:
-        print(measure(kind, faults, seed), flush=True)
+        print(measure(kind, count, seed, extra_runs), flush=True)
 
 
 if __name__ == "__main__":

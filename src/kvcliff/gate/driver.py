@@ -55,7 +55,7 @@ class Gate:
 
     def _resolve_prompt(self, *, may_shorten: bool) -> None:
         """A guard cannot be seen at work with a prompt that is longer than its cap."""
-        self.prompt_ids = self.lab.prompt_ids(self._cell(Settings(capacity=1), 1))
+        self.prompt_ids = self.lab.prompt_ids(self._cell(Settings(capacity=1, tokens=1), 1))
         room = (self.criteria.safe_capacity - self.criteria.tokens) * 3 // 4
         if may_shorten and 0 < room < len(self.prompt_ids):
             self.prompt_ids = self.prompt_ids[:room]

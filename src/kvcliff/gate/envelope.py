@@ -64,7 +64,8 @@ def _fails(row: Row) -> bool:
 
 
 def _grew_between_turns(row: Row) -> bool:
-    return row.strategy == "growing" and (row.turns or 1) > 1
+    """A run is only `plausible` if its runner did not confirm the turns."""
+    return row.strategy == "growing" and (row.turns or 1) > 1 and row.verdict in ("exact", "drift")
 
 
 def _bound(row: Row) -> int:

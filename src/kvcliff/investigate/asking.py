@@ -55,7 +55,10 @@ def ask(lab: Lab, table: Table, options: Options) -> tuple[Subject, Question]:
         base = base.model_copy(update={"fill": like.fill})
 
     cell = Cell(
-        model=subject.model, target=subject.target, prompt=subject.prompt, settings=Settings(capacity=1)
+        model=subject.model,
+        target=subject.target,
+        prompt=subject.prompt,
+        settings=Settings(capacity=1, tokens=1),
     )
     question = Question(
         axis=ends.axis,

@@ -25,6 +25,10 @@ from kvcliff.rows import Table
 PROBE_PROMPT = "probe prompt"
 
 
+class Untestable(KvcliffError):
+    """The target would run the trial, but not as the search means it."""
+
+
 class Investigation:
     def __init__(
         self,
@@ -84,6 +88,7 @@ class Investigation:
 
     def _learn(self, trial: Trial, *, run: bool, before_a_run: Callable[[], None] = lambda: None) -> None:
         try:
+            self._check_testable(trial)
             cell = self._cell(trial)
             missing = self.lab.missing_runs([cell]) if run else 0
             if missing:
@@ -94,7 +99,7 @@ class Investigation:
             if entry and entry.case:
                 self._cases[trial] = entry.case
         except KvcliffError as error:
-            if trial.probe is None or isinstance(error, NotNow):
+            if isinstance(error, NotNow) or not (trial.probe or isinstance(error, Untestable)):
                 raise
             self._impossible[trial] = [Attempt("unbound", "not-run", str(error))]
         cases = {
@@ -105,6 +110,11 @@ class Investigation:
         self.evidence = (
             attempts_of(cases, self._others, self.lab.config.judge, self._also_bad) | self._impossible
         )
+
+    def _check_testable(self, trial: Trial) -> None:
+        only_doubles = self.lab.config.targets[self.subject.target].runner in ("ios", "macos")
+        if only_doubles and trial.settings.strategy == "growing" and trial.settings.capacity % 2:
+            raise Untestable("This cache can only double, so at an odd size it never grows")
 
     def _cell(self, trial: Trial) -> Cell:
         """A trial that the search has already seen needs one more attempt."""

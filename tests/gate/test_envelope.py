@@ -1,0 +1,74 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kvcliff.gate.envelope import envelope, envelopes
+from kvcliff.rows import Entry, Row, Table
+
+
+def row(capacity, verdict="exact", **fields):
+    usual = {
+        "model": "m", "target": "t", "os_build": "1", "evidence": "measured", "current": True, "reason": "",
+        "strategy": "fixed", "bound_capacity": capacity, "prompt_tokens": 6, "tokens_read": 16,
+    }  # fmt: skip
+    return Row(capacity=capacity, verdict=verdict, **usual | fields)
+
+
+@pytest.mark.parametrize(
+    ("rows", "max_tokens"),
+    [
+        ([row(1024), row(2048, "corrupt", onset=0)], 1024),
+        ([row(1024), row(2048, "corrupt", onset=0), row(4096)], 1024),  # never above a band
+        ([row(1024), row(1489), row(1490, "corrupt", onset=0)], 1024),  # 1489 would grow to 2048
+        ([row(1024), row(2048), row(2048, "corrupt", onset=0, temperature=0.7)], 1024),
+        ([row(1024), row(2048, "corrupt", onset=0), row(4096, "corrupt", prompt_tokens=48)], 1024),
+        ([row(1024), row(2048), row(4096, "corrupt", prompt_tokens=1500, onset=3)], 1024),  # the position
+        ([row(1024), row(4096), row(4096, "capped", bound_capacity=1024, strategy="growing")], 1024),
+        ([row(1024), row(2048, impossible_speed=True)], 1024),
+        ([row(1024), row(2048, "plausible", bound_capacity=None)], 1024),
+        ([row(1024), row(2048, "crashed", bound_capacity=None), row(4096)], 1024),
+        ([row(1024), row(1024, "crashed", bound_capacity=None, ballast_mib=512)], 1024),
+        ([row(1024), row(2048, "refused", bound_capacity=None), row(4096, "drift")], 4096),
+        ([row(2048, "capped", bound_capacity=1024)], None),
+        ([row(256, "suspect"), row(1024)], None),
+    ],
+)
+def test_max_tokens(rows, max_tokens):
+    assert envelope(rows)["max_tokens"] == envelope(rows[::-1])["max_tokens"] == max_tokens
+
+
+@pytest.mark.parametrize(
+    ("second_turn", "tested"),
+    [
+        (row(1024, strategy="growing", turns=2), True),
+        (row(1024, "plausible", strategy="growing", turns=2), False),  # the runner did not confirm it
+        (row(1024, strategy="fixed", turns=2), False),
+        (row(512, strategy="growing", turns=2), False),
+    ],
+)
+def test_a_second_turn_counts_only_where_it_grew_to_the_envelope(second_turn, tested):
+    assert envelope([row(1024), second_turn])["turns_tested"] is tested
+
+
+def test_only_measured_rows_count_and_builds_stay_apart():
+    rows = [row(1024), row(256, os_build="2"), row(8192, "not-run", os_build="3")]
+    rows += [row(4096, evidence=kind) for kind in ("planted", "imported", "reported")]
+    found = envelopes(Table([Entry(each) for each in rows]))
+    assert [(each["os_build"], each["max_tokens"]) for each in found] == [("1", 1024), ("2", 256)]
+
+
+ROWS = st.builds(
+    row,
+    st.sampled_from([256, 1024, 1500, 2048, 4096]),
+    st.sampled_from(["exact", "exact", "drift", "corrupt", "flaky", "suspect"]),
+    strategy=st.sampled_from(["fixed", "growing"]),
+    prompt_tokens=st.integers(1, 200),
+)
+
+
+@given(st.lists(ROWS, max_size=8))
+def test_it_is_a_size_that_passed_and_lies_below_every_failure(rows):
+    size = envelope(rows)["max_tokens"]
+    passed = [each.capacity for each in rows if each.verdict in ("exact", "drift")]
+    failed = [each.capacity for each in rows if each.verdict not in ("exact", "drift")]
+    assert size is None or (size in passed and all(size < each for each in failed))

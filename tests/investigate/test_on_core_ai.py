@@ -1,0 +1,41 @@
+"""A Core AI bundle's probes must be exported too. The runtime is real; the fault is added by a wrapper."""
+
+import json
+import sys
+
+import pytest
+
+from kvcliff.config.targets import CoreAiCpuTarget
+from kvcliff.runners.commands import runner_command
+
+WRAPPER = """\
+import json, pathlib, subprocess, sys
+subprocess.run({runner!r} + sys.argv[1:], check=True)
+if sys.argv[1] == "run":
+    request, result = (json.loads(pathlib.Path(each).read_text()) for each in sys.argv[2:])
+    if request["capacity"] >= 66:
+        result["token_ids"] = [200] * request["tokens"]
+    pathlib.Path(sys.argv[3]).write_text(json.dumps(result))
+"""
+
+
+@pytest.mark.slow
+def test_probes_are_exported_like_their_model(study):
+    (study.root / "wrapper.py").write_text(
+        WRAPPER.format(runner=runner_command("cpu", CoreAiCpuTarget(runner="coreai-cpu")))
+    )
+    model = {"source": {"probe": {"kv_heads": 2}}, "bundle": {"export": "coreai", "dtype": "fp16"}}
+    study.write(
+        {
+            "models": {"m": model},
+            "prompts": {"p": {"text": "ab"}},
+            "targets": {"cpu": {"runner": "command", "command": [sys.executable, "wrapper.py"]}},
+            "matrix": [{"model": "m", "target": "cpu", "prompt": "p", "capacity": 64, "tokens": 8}],
+        }
+    )
+    answer = json.loads(study.kvcliff("investigate", "--good", "64", "--bad", "66", "--json").stdout)
+    statuses = {cause["name"]: cause["status"] for cause in answer["causes"]}
+    assert (answer["last_good"], answer["first_bad"]) == (65, 66)
+    assert (statuses["sequence-dimension"], statuses["state-size"]) == ("supported", "excluded")
+    assert [each["bundle"] for each in answer["probes"].values()] == [model["bundle"]]
+    assert {row["verdict"] for row in study.rows(model="probe-2x1x8-fp16-coreai")} == {"exact", "corrupt"}
