@@ -94,7 +94,7 @@ class Lab:
     def _score(self, snapshot: Snapshot) -> None:
         for name in dict.fromkeys(each.cell.model for each in snapshot.cells):
             if oracle := self.model(name).oracle:
-                score(self.project, oracle, snapshot, self._ledger_records())
+                score(self.project, oracle, snapshot, self._ledger_records(), here=True)
 
     def _pending(self, snapshot: Snapshot) -> list[Run]:
         return pending_runs(snapshot, run_keys_in(listing(self.project.ledger)))

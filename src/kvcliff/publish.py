@@ -85,14 +85,14 @@ def publish(project: Project, snapshot: Snapshot) -> Summary:
         inputs = fingerprint(project, snapshot, ledger_files)
         table = table_of(project, snapshot, Ledger(project.ledger).records(ledger_files))
         files = {SNAPSHOT_NAME: snapshot.serialised(), **table_files(table)}
-        keep_pieces(project, table)
-        files["report.html"] = report_of(project, table)
         for name, text in files.items():
             write_atomic(project.results / name, text.encode(errors="replace"))
+        keep_pieces(project, table)
+        write_atomic(project.results / "report.html", report_of(project, table))
         where = "Written to results/verdicts.csv, with verdicts.json, verdicts.md and report.html beside it."
         summary = Summary(text=f"{terminal.render(table)}\n\n{where}", problems=problems_of(snapshot, table))
         if _all_scored(project, snapshot, table):
-            stamp(project, inputs, list(files), summary)
+            stamp(project, inputs, [*files, "report.html"], summary)
     return summary
 
 

@@ -29,7 +29,8 @@ _PRIVATE_SHAPES = re.compile(
 )
 _LABELLED = re.compile(
     r"(\bBearer +|\b(?:serial(?:[ _]?number)?|udid|ecid|device[ _]?name|crashReporterKey"
-    r"|(?:access|auth|api|hf|hub|refresh|session)_token|password|api[_-]?key)\\?[\"']? {0,3}[:=] {0,3}\\?[\"']?)"
+    r"|(?:access|auth|api|hf|hub|refresh|session)_token|password|api[_-]?key)"
+    r"\\?[\"']? {0,3}[:=] {0,3}\\?[\"']?)"
     r"(?:(?<=\")[^\"\\\n\[]{1,200}(?=\\?\")|[\w.~+/=-]{7,})",
     re.IGNORECASE,
 )

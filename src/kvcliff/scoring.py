@@ -10,8 +10,10 @@ from kvcliff.records import Record
 from kvcliff.snapshot import Snapshot
 
 
-def score(project: Project, oracle: Oracle, snapshot: Snapshot, records: Sequence[Record]) -> None:
+def score(
+    project: Project, oracle: Oracle, snapshot: Snapshot, records: Sequence[Record], *, here: bool = False
+) -> None:
     store = OracleStore(project.oracle)
     wanted = wanted_from(oracle.source.id, oracle.libraries_key, cases_of(snapshot, records, store), store)
     if wanted:
-        compute(project, oracle, wanted)
+        compute(project, oracle, wanted, here=here)

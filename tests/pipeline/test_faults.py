@@ -17,8 +17,14 @@ pytestmark = pytest.mark.slow
 
 
 def start(study):
-    quiet = subprocess.DEVNULL
-    return study.start("snakemake", "--cores", "4", start_new_session=True, stdout=quiet, stderr=quiet)
+    """As from a terminal: a suite that runs in the background would pass on that it ignores Ctrl-C."""
+    return study.start(
+        *("snakemake", "--cores", "4"),
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
 
 
 def finished_capacities(phone):
@@ -70,7 +76,7 @@ def test_a_runner_does_not_outlive_its_run(study, tiny_llama, how):
     run = start(study)
     wait_until(lambda: phone.runs, "the runner has started")
     os.killpg(run.pid, how)
-    run.wait()
+    run.wait(120)
     wait_until(lambda: not is_alive(phone.calls("start")[0]["pid"]), "the runner is gone", 30)
     assert study.records() == []
 

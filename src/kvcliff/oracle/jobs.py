@@ -1,12 +1,16 @@
 """Running the oracle on a batch of prompts and outputs, with one load of the model."""
 
+import contextlib
+import json
 import sys
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from kvcliff.environments import run_worker
+from kvcliff.errors import KvcliffError
 from kvcliff.hashing import key_of
 from kvcliff.locks import held
 from kvcliff.oracle.data import Reference, Score
@@ -45,7 +49,8 @@ def reference_length(prompt_ids: Ids, context: int | None) -> int:
     return max(1, min(REFERENCE_TOKENS, context - len(prompt_ids))) if context else REFERENCE_TOKENS
 
 
-def compute(project: Project, oracle: Oracle, wanted: Wanted) -> None:
+def compute(project: Project, oracle: Oracle, wanted: Wanted, *, here: bool = False) -> None:
+    """With `here` it runs in this process where it can, so that many small batches import torch once."""
     shelf, libraries = oracle.source.id, oracle.libraries_key
     with held(project.work / "locks" / f"oracle-{shelf}"), tempfile.TemporaryDirectory() as folder:
         store, scratch = OracleStore(project.oracle), Path(folder)
@@ -76,16 +81,24 @@ def compute(project: Project, oracle: Oracle, wanted: Wanted) -> None:
             "references": references,
             "scores": scores,
         }
+        doing = f"run the oracle of {oracle.source.label}"
         try:
-            run_worker(
-                "kvcliff.oracle.worker",
-                job,
-                python=oracle.python,
-                cwd=project.root,
-                scratch=scratch,
-                doing=f"run the oracle of {oracle.source.label}",
-            )
+            if here and not oracle.python and not oracle.trust_remote_code:
+                _work_here(job, doing)
+            else:
+                module = "kvcliff.oracle.worker"
+                run_worker(module, job, python=oracle.python, cwd=project.root, scratch=scratch, doing=doing)
         finally:  # keep what was finished before a failure
             for out in scratch.glob("*.out"):
                 kind = Score if out.name.startswith("score") else Reference
                 store.add(shelf, out.stem, libraries, kind.model_validate_json(out.read_bytes()))
+
+
+def _work_here(job: dict[str, Any], doing: str) -> None:
+    from kvcliff.oracle.worker import work
+
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            work(json.loads(json.dumps(job)))
+    except Exception as error:  # as from a worker process: whatever went wrong, one message
+        raise KvcliffError(f"Could not {doing}. {error}") from None

@@ -19,6 +19,8 @@ def work(job: dict[str, Any]) -> None:
     tasks = [*job.get("references", []), *job.get("scores", [])]
     if not tasks:
         return
+    # transformers imports torchao wherever it is installed, which is slow and of no use in fp32.
+    sys.modules.setdefault("torchao", None)  # type: ignore[arg-type]
     from kvcliff.oracle.loading import load_fp32
     from kvcliff.oracle.scoring import Oracle
 

@@ -24,4 +24,6 @@ class Origin(Frozen):
 
     @property
     def label(self) -> str:
+        if self.dir and self.dir.startswith(".kvcliff/probes/"):
+            return f"probe model {self.id[:8]}"
         return self.dir or "/".join(filter(None, [f"{self.repo}@{(self.commit or '')[:12]}", self.path]))
