@@ -104,7 +104,7 @@ def command(
     _show(document, as_json)
     print(f"{investigation.new_runs} new device runs. Written to {written}", file=sys.stderr)
     if document["first_bad"] is None and not investigation.diagnosis.named("supported"):
-        raise KvcliffError(for_terminal(" ".join(document["notes"])))
+        raise KvcliffError(for_terminal(" ".join(document["notes"]))) if as_json else typer.Exit(1)
 
 
 def _announce(experiment: Experiment) -> None:

@@ -106,7 +106,7 @@ def _in_widest_gap(book: Notebook, question: Question, edge: Edge, far: int) -> 
     def weight(gap: tuple[int, int]) -> float:
         low, high = gap
         if low >= question.bad:
-            return (high - low) / 4  # outside the range that was asked about
+            return (high - low) / 16  # outside the range that was asked about
         # A failure also shows that the fault repeats; a pass does not.
         return (high - low) * (3 if low >= edge.first_bad else 1)
 

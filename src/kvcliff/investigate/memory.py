@@ -42,7 +42,10 @@ def press(book: Notebook, question: Question, passing: Trial, *, positions: int)
 def _holds(book: Notebook, passing: Trial, pressed: Trial) -> bool:
     """A flaky trial that had only been lucky would look just like one that ballast broke."""
     purpose = "confirm the cause"
-    return book.passes(passing, purpose, times=4) and bool(book.fails(pressed, purpose, times=2))
+    if not (book.passes(passing, purpose, times=3) and book.fails(pressed, purpose, times=2)):
+        return False
+    book.repeat_with_spare_runs([passing], up_to=4)
+    return True
 
 
 def _state_mib(question: Question, positions: int) -> int:
