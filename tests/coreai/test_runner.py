@@ -12,6 +12,7 @@ from support.coreai_bundles import b2_python, cpu_request, cpu_runner, exported,
 
 from kvcliff.config.probe import ProbeShape
 from kvcliff.errors import EXIT_NOT_SET_UP
+from kvcliff.probes.checkpoint import write_probe
 from kvcliff.probes.prompt import probe_prompt
 from kvcliff.protocol import Probe
 
@@ -146,3 +147,10 @@ def test_a_fixed_length_int8_export_runs_only_at_its_length(probe_source, tmp_pa
     assert run_on_cpu(fixed, PROMPT, capacity=300).token_ids == ANSWER
     for settings in ({"capacity": 256}, {"capacity": 300, "strategy": "growing"}):
         assert "only with capacity 300" in run_on_cpu(fixed, PROMPT, **settings).message
+
+
+def test_a_probes_extra_weight_survives_the_export_and_changes_no_token(tmp_path):
+    write_probe(ProbeShape(dtype="fp16", extra_weight_mib=4), tmp_path / "source")
+    heavy = exported(tmp_path / "source", tmp_path / "heavy", dtype="fp16")
+    assert (heavy / "tiny.aimodel/main.mlirb").stat().st_size > 4 << 20
+    assert run_on_cpu(heavy, PROMPT).token_ids == ANSWER

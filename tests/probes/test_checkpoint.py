@@ -44,7 +44,7 @@ def test_extra_weight_adds_that_many_mib(tmp_path, dtype):
     assert (sizes[1] - sizes[0]) / 2**20 == pytest.approx(3, abs=0.05)
 
 
-@given(st.integers(1, 256), st.integers(1, 128), st.integers(2, 512))
+@given(st.integers(1, 80), st.integers(1, 32), st.integers(2, 64))
 def test_every_shape_can_be_exported_with_the_state_asked_for(layers, kv_heads, pairs):
     config = probe_config(ProbeShape(layers=layers, kv_heads=kv_heads, head_dim=2 * pairs))
     check_exportable(config, ExportOptions(dtype="fp16", weights="int8"))
@@ -55,6 +55,12 @@ def test_every_shape_can_be_exported_with_the_state_asked_for(layers, kv_heads, 
 def test_a_shape_that_cannot_be_built_is_refused(shape):
     with pytest.raises(ValidationError):
         ProbeShape(**shape)
+
+
+def test_a_probe_that_would_fill_the_memory_is_refused_before_it_is_built(tmp_path):
+    with pytest.raises(KvcliffError, match="many GB"):
+        write_probe(ProbeShape(layers=256, kv_heads=127, head_dim=1024), tmp_path / "huge")
+    assert not (tmp_path / "huge").exists()
 
 
 @given(st.text())

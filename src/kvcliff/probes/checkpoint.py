@@ -7,15 +7,22 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from kvcliff.config.probe import ProbeShape
+from kvcliff.errors import KvcliffError
 from kvcliff.files import write_json
 from kvcliff.probes import circuit, vocabulary
 from kvcliff.probes.tokenizer import write_tokenizer
 
 _DTYPES = {"fp32": "float32", "fp16": "float16"}
+_MOST_ATTENTION_WEIGHTS = 1 << 31  # 80 layers with 64 KV heads of 128 need a quarter of it
 
 
 def probe_config(shape: ProbeShape) -> dict[str, Any]:
     """The probe's config.json, in the spelling that transformers 4 and 5 both read."""
+    if circuit.attention_weights(shape) > _MOST_ATTENTION_WEIGHTS:
+        raise KvcliffError(
+            f"A probe of {shape.layers} layers and {shape.kv_heads} KV heads of {shape.head_dim} would weigh "
+            "many GB. Lower `layers`, `kv_heads` or `head_dim`."
+        )
     return {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
@@ -39,9 +46,10 @@ def probe_config(shape: ProbeShape) -> dict[str, Any]:
 
 def write_probe(shape: ProbeShape, folder: Path) -> None:
     """The same shape always gives the same weights."""
+    config = probe_config(shape)
     folder.mkdir(parents=True, exist_ok=True)
     dtype = np.dtype(_DTYPES[shape.dtype])
     tensors = {name: matrix.astype(dtype) for name, matrix in circuit.weights(shape)}
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
     write_tokenizer(folder, shape.context)
-    write_json(folder / "config.json", probe_config(shape))
+    write_json(folder / "config.json", config)

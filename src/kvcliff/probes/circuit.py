@@ -46,6 +46,11 @@ def mlp_size(shape: ProbeShape) -> int:
     return BLOCK * (1 + math.ceil((shape.extra_weight_mib << 20) / bytes_per_unit / BLOCK))
 
 
+def attention_weights(shape: ProbeShape) -> int:
+    rows = 2 * (QUERIES_PER_KV_HEAD + 1) * shape.kv_heads * shape.head_dim  # query, output, key and value
+    return shape.layers * rows * hidden_size(shape)
+
+
 def weights(shape: ProbeShape) -> Iterator[tuple[str, Matrix]]:
     norm = _norm(shape)
     yield "model.embed_tokens.weight", _embedding(hidden_size(shape))
