@@ -1,7 +1,5 @@
-"""In: results/ as the last run left it. Out: results/archives/BUILD.zip for each OS build, tracked by DVC.
-
-It runs no cell. It declares no output, since Snakemake would delete files that DVC tracks.
-"""
+# In: results/ as the last run left it. Out: results/archives/BUILD.zip for each OS build, tracked by DVC.
+# It runs no cell. It declares no output, since Snakemake would delete files that DVC tracks.
 
 
 rule archives:
@@ -15,5 +13,5 @@ rule archives:
     message:
         "Archive each OS build"
     shell:
-        "({params.python:q} -m kvcliff archive --each-build"
-        " && {params.python:q} -m dvc add --quiet results/archives/*.zip) 2>&1 | tee {log:q} >&2"
+        "({params.python:q} -P -m kvcliff archive --each-build"
+        " && {params.python:q} -P -m dvc add --quiet results/archives/*.zip) 2>&1 | tee {log:q} >&2"

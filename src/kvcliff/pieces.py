@@ -53,7 +53,7 @@ def _decoder(project: Project, bundle_id: str) -> Pieces | None:
 
 
 def _stored(project: Project, bundle_id: str) -> dict[int, str]:
-    known = {}
+    known: dict[int, str] = {}
     for path in sorted((project.results / "pieces").glob(f"{bundle_id}.*.json")):
         with contextlib.suppress(ValueError, TypeError):  # what is damaged is decoded again
             known |= {int(token_id): str(text) for token_id, text in json.loads(path.read_bytes())}

@@ -1,3 +1,4 @@
+# ruff: noqa: RUF001
 import pytest
 
 from kvcliff.imports.degenerate import symptom_of_text

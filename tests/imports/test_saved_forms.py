@@ -14,9 +14,15 @@ FILES = sorted(Path(__file__).with_name("fixtures").iterdir())
 LOGS = [path for path in FILES if path.suffix == ".log"]
 ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 STAMPS = [
-    "", "[09:41:07] ", "09:41:07.123 ", "2026-07-24T09:41:07.1234567Z ", "[2026-07-24 09:41:07] ", "[   12.345] ",
-    "2026-07-24 09:41:07.123456+0900 Bench[412:9913] ", "Jul 24 09:41:07 ",
-]  # fmt: skip
+    "",
+    "[09:41:07] ",
+    "09:41:07.123 ",
+    "2026-07-24T09:41:07.1234567Z ",
+    "[2026-07-24 09:41:07] ",
+    "[   12.345] ",
+    "2026-07-24 09:41:07.123456+0900 Bench[412:9913] ",
+    "Jul 24 09:41:07 ",
+]
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)

@@ -4,9 +4,11 @@ import io
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.tables import run, table_of
 
 from kvcliff.imports.formats import read_text
 from kvcliff.imports.reading import Unreadable
+from kvcliff.reports import data, markdown
 
 
 def columns(claims, *names):
@@ -112,6 +114,17 @@ def test_a_sheet_with_units_remarks_and_a_total_pasted_in_a_fence():
     )
     assert columns(reading.claims, "model", "ttft_s", "note") == [("m", 0.65, "hot; twice")]
     assert reading.notices == ["Line 5 is a total, and left out."]
+
+
+@pytest.mark.parametrize("render", [data.render_csv, markdown.render])
+def test_a_colleagues_own_verdict_table(read, tmp_path, render):
+    records = [run("too-fast", 1024), run("capped", 2048), run("corrupt", target="control", planted=True)]
+    claims = read(render(table_of(tmp_path, records, waiting=[512])))
+    assert columns(claims, "evidence", "target", "capacity", "bound_capacity", "verdict", "tokens_per_s") == [
+        ("imported", "phone", 1024, 1024, "exact", 1500),
+        ("imported", "phone", 2048, 64, "capped", 5),
+        ("planted", "control", 2048, 2048, "corrupt", 5),
+    ]
 
 
 def test_unused_columns_are_named():

@@ -55,14 +55,11 @@ def test_the_answer_the_grid_and_the_history(show, cliff):
 
 def test_evidence_differs_without_colour(show, cliff):
     page = show(cliff)
-    outlines = page.run(
-        "[...document.querySelectorAll('.grid .chip.bad')].map((e) => getComputedStyle(e).borderStyle)"
-    )
+    chips = "[...document.querySelectorAll('.grid .chip.bad')]"
+    outlines = page.run(f"{chips}.map((e) => getComputedStyle(e).borderStyle)")
     assert outlines == ["solid", "double", "dotted", "dashed"]
-    shapes = page.run(
-        "[...document.querySelectorAll('.mark.bad path')].map((e) => e.getAttribute('d').split('m')[1])"
-    )
-    assert len(shapes) == len(set(shapes)) == 4
+    shapes = page.run("[...document.querySelectorAll('.mark.bad path')].map((e) => e.getAttribute('d'))")
+    assert len(shapes) == len({path.partition("m")[2] for path in shapes}) == 4
 
 
 def test_impossible_speeds_stand_above_the_ceiling(show, cliff):

@@ -12,9 +12,9 @@ from support.programs import needs
 class Chromium:
     def __init__(self, profile):
         flags = [
-            "--headless", "--remote-debugging-pipe", "--disable-gpu", "--disable-dev-shm-usage", "--no-first-run",
+            "--headless", "--remote-debugging-pipe", "--disable-gpu", "--disable-dev-shm-usage",
             "--disable-background-networking", "--disable-component-update", "--no-proxy-server",
-            "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={profile}",
+            "--host-resolver-rules=MAP * ~NOTFOUND", "--no-first-run", f"--user-data-dir={profile}",
             *(["--no-sandbox"] if os.geteuid() == 0 else []),  # it does not start as root otherwise
         ]  # fmt: skip
         self._process = subprocess.Popen(

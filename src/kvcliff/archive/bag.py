@@ -110,7 +110,7 @@ class Bag:
             with self._archive.open(self._entries[name]) as stream:
                 while block := stream.read(MIB):
                     yield block
-        except _ZIP_ERRORS as error:
+        except (*_ZIP_ERRORS, OSError) as error:
             raise BadArchive(f"the entry {name!r} is damaged, or not of its stated size ({error})") from None
 
     def _lines(self, name: str) -> list[str]:

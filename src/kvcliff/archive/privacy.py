@@ -77,12 +77,12 @@ class Scrubber:
         if isinstance(value, BaseModel):
             return self.model(value)
         if isinstance(value, dict):
-            return {self.label(key): self._member(key, each) for key, each in value.items()}
+            return {self.label(key): self.member(key, each) for key, each in value.items()}
         if isinstance(value, list | tuple):
             return type(value)(map(self.value, value))
         return value
 
-    def _member(self, key: str, value: Any) -> Any:
+    def member(self, key: str, value: Any) -> Any:
         secret = isinstance(value, str | int) and len(str(value)) > 3 and self._names_a_secret(key)
         return REDACTED if secret and not key.endswith("per_token") else self.value(value)
 
@@ -140,5 +140,5 @@ class ConfigText:
     def scrubbed(self, scrubber: Scrubber) -> str:
         for before, node in self._scalars:
             if node.tag.endswith(":str") or scrubber.label(node.value) != node.value:
-                node.value, node.tag = scrubber.value({before: node.value})[before], "tag:yaml.org,2002:str"
+                node.value, node.tag = scrubber.member(before, node.value), "tag:yaml.org,2002:str"
         return str(yaml.serialize(self._root, allow_unicode=True, width=110)) if self._root else ""

@@ -17,7 +17,8 @@ from kvcliff.publish import SNAPSHOT_NAME, publish, stored_snapshot, table_of
 from kvcliff.reports.escape import for_terminal
 from kvcliff.secondhand import conflicts
 from kvcliff.secondhand.rows import verdict_of
-from kvcliff.snapshot import Snapshot
+from kvcliff.snapshot import Snapshot, StudyModel, StudyTarget
+from kvcliff.targets import target_facts
 
 _MOST_CONFLICTS = 20
 
@@ -27,7 +28,9 @@ def _snapshot(project: Project) -> Snapshot:
     if (project.results / SNAPSHOT_NAME).exists():
         return stored_snapshot(project)
     config = load_config(project)
-    return Snapshot(models={}, targets={}, cells=[], policy=config.judge, reported=config.reported)
+    models = {name: StudyModel(bytes_per_token=each.bytes_per_token) for name, each in config.models.items()}
+    targets = {name: StudyTarget(facts=target_facts(each, None)) for name, each in config.targets.items()}
+    return Snapshot(models=models, targets=targets, cells=[], policy=config.judge, reported=config.reported)
 
 
 def _labels(**given: str | None) -> dict[str, str]:

@@ -24,4 +24,5 @@ def cell(row: Row) -> str:
 
 
 def build(row: Row) -> str:
-    return ", ".join(dict.fromkeys(filter(None, [row.os_build, row.compiler, row.runtime])))
+    compiler = None if (row.runtime or "").startswith(f"{row.compiler} ") else row.compiler
+    return ", ".join(dict.fromkeys(filter(None, [row.os_build, compiler, row.runtime])))

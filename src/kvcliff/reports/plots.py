@@ -15,7 +15,7 @@ _CAPACITY = {
 _Y = {"field": "<DVC_METRIC_Y>", "title": "<DVC_METRIC_Y_LABEL>"}
 _MARKS = {
     "shape": {"field": "evidence", "scale": {"domain": list(_SHAPES), "range": list(_SHAPES.values())}},
-    "color": {"field": "series", "type": "nominal", "legend": {"labelLimit": 400}},
+    "color": {"field": "series", "type": "nominal", "legend": {"labelLimit": 400, "symbolType": "stroke"}},
     "tooltip": [{"field": name} for name in ("series", "evidence", "verdict", "capacity")],
 }
 
@@ -45,7 +45,7 @@ def _ceilings() -> dict[str, Any]:
 
 
 def _point(row: Row, **values: float | None) -> str:
-    series = " / ".join(filter(None, [row.model, row.target, row.os_build])) or "unknown"
+    series = " / ".join(filter(None, [row.model, row.target, row.os_build, row.evidence]))
     point = {
         "series": series.replace("<", "\uff1c"),  # DVC pastes this data into a <script> as it is
         "evidence": row.evidence,

@@ -37,7 +37,7 @@ def _decoded(data: bytes) -> str:
 def decode(data: bytes) -> str:
     """The text, with `\\n` line ends and no byte order marks (joined files have several)."""
     text = _decoded(data).replace("\ufeff", "").rstrip("\x1a\x00")
-    return unicodedata.normalize("NFC", re.sub(r"\r+\n|\r", "\n", text))
+    return unicodedata.normalize("NFC", re.sub(r"\r{1,2}\n|\r", "\n", text))
 
 
 def without_colour(text: str) -> str:

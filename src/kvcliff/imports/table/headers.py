@@ -8,7 +8,7 @@ _SPEED = r"(tok(en)?s?(per)?s(ec(ond)?)?|tps|speed|throughput)"
 _MEANINGS = {
     meaning: re.compile(pattern)
     for meaning, pattern in {
-        "model": r"(model|bundle)(name|id)?",
+        "model": r"model(name|id)?|bundle(name)?",
         "target": r"target(name)?",
         "device": r"device|phone|platform|hardware|machine",
         "device_model": r"devicemodel",

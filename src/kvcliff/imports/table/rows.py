@@ -70,7 +70,7 @@ class _Row:
             cell = re.sub(r"^(?:sampl\w+|temp(?:erature)?|t\b|[ ,=:@(])+|\)$", "", cell, flags=re.I)
         if not cell or _LIMIT.match(cell):
             return False
-        bare = re.sub(r"^[~≈'] ?|(?<=\S) ?\(.*|[*†]+$", "", cell)
+        bare = re.sub(r"^[~≈'] ?|(?<=\S) ?\(.*|[*†]+$| impossible$", "", cell)
         unit = _UNIT.search(bare)
         parts = re.split(r"(?<=\d) ?(?:[-\u2013\u2014]|to) ?(?=\d)", _UNIT.sub("", bare), maxsplit=1)
         read = [numbers.count(p) if name in _COUNTS else numbers.amount(p, self.mark) for p in parts]

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from kvcliff.judge.case import Case, Judgement
@@ -24,19 +24,15 @@ class _Pool:
 
     def __init__(self) -> None:
         self.values: list[Any] = []
-        self._places: dict[str, int] = {}
+        self._places: dict[Hashable, int] = {}
         self._size = 0
 
-    def place(self, make: Callable[..., Any], *arguments: Any) -> int | None:
-        if self._size > BUDGET:
-            return None
-        value = make(*arguments)
-        key = value if isinstance(value, str) else json.dumps(value)
-        if key not in self._places:
+    def place(self, key: Hashable, make: Callable[[], Any]) -> int | None:
+        if key not in self._places and self._size < BUDGET:
             self._places[key] = len(self.values)
-            self.values.append(value)
-            self._size += len(key)
-        return self._places[key]
+            self.values.append(make())
+            self._size += len(json.dumps(self.values[-1], ensure_ascii=False))
+        return self._places.get(key)
 
 
 def _shortened(log: str) -> str:
@@ -76,6 +72,15 @@ def _output(case: Case, judgement: Judgement, piece: Callable[[int], str] | None
     }
 
 
+def _output_place(
+    pool: _Pool, case: Case, judgement: Judgement, piece: Callable[[int], str] | None
+) -> int | None:
+    output = judgement.record.token_ids
+    oracle = id(case.reference), id(case.scores.get(output)), judgement.first_divergence
+    asked = case.model_facts.bundle_id, case.prompt_ids, case.settings.tokens, case.settings.temperature
+    return pool.place((output, oracle, asked), lambda: _output(case, judgement, piece))
+
+
 def data(
     entries: Sequence[Entry],
     pieces: Callable[[Entry], Callable[[int], str] | None],
@@ -85,23 +90,19 @@ def data(
         row = entries[cell].row
         return entries[cell].case is None, _URGENCY[legend.tone(row.verdict)], not row.current
 
+    def log_place(record: Record) -> int | None:
+        return logs.place(record.log_sha256 or record.run_id, lambda: _shortened(log_of(record)))
+
     order = sorted(range(len(entries)), key=urgency)  # what went wrong gets the budget first
     logs, outputs = _Pool(), _Pool()
     details: list[dict[str, Any] | None] = [None] * len(entries)
     for cell in order:
         entry = entries[cell]
         if entry.case and entry.judgement:
-            records = sorted(entry.case.records, key=lambda record: (record.started, record.run_id))
             details[cell] = {
-                "output": outputs.place(_output, entry.case, entry.judgement, pieces(entry)),
+                "output": _output_place(outputs, entry.case, entry.judgement, pieces(entry)),
                 "attempts": [
-                    [
-                        each.run_id,
-                        each.status,
-                        each.message,
-                        logs.place(lambda r: _shortened(log_of(r)), each),
-                    ]
-                    for each in records
+                    [each.run_id, each.status, each.message, log_place(each)] for each in entry.case.records
                 ],
             }
         elif entry.text:

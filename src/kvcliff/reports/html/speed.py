@@ -70,7 +70,8 @@ def _chart(members: list[tuple[int, Row, tuple[float, float]]]) -> Chart:
         shown = f"{slow:.4g}" if slow == fast else f"{slow:.4g} to {fast:.4g}"
         point = Point(cell, row, x(_size(row)), y(_drawable(slow)), y(_drawable(fast)), shown)
         points[point.x // 4, point.y // 4, row.evidence, row.verdict] = point
-    rounds = [step * 10.0**power for power in range(-5, 8) for step in (1, 2, 5)]
+    steps = (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 6, 8)
+    rounds = [step * 10.0**power for power in range(-5, 8) for step in steps]
     return Chart(
         members[0][1],
         list(points.values()),
