@@ -81,9 +81,10 @@ def test_tokens_beyond_those_asked_for_are_judged():
 
 
 @pytest.mark.parametrize("stray", [-1, VOCABULARY, 2**70])
-def test_an_id_outside_the_vocabulary_is_corrupt(stray):
-    judgement = judged(case(unscored([*TRUTH[:5], stray, *TRUTH[6:24]])))
-    assert (judgement.verdict, judgement.first_divergence, judgement.onset) == ("corrupt", 5, 5)
+@pytest.mark.parametrize("at", [5, 30])
+def test_an_id_outside_the_vocabulary_is_corrupt(stray, at):
+    judgement = judged(case(unscored([*TRUTH[:at], stray, *TRUTH[at + 1 : 40]])))
+    assert (judgement.verdict, judgement.first_divergence, judgement.onset) == ("corrupt", at, at)
 
 
 def test_what_the_oracle_has_not_scored_never_passes():

@@ -80,8 +80,9 @@ def _departed(output: Output, control: Output, at: int, policy: Policy) -> Findi
     finding = finding._replace(onset=at)
     if finding.score:
         # A control that happened to meet no close call shows less noise than the model has.
-        usual = max(control.finding.worst_window, policy.limits(model.precision).window_gap / 8)
-        if finding.needs_control and finding.worst_window > policy.control_factor * usual:
+        floor = policy.limits(model.precision).window_gap / 2
+        limit = max(policy.control_factor * control.finding.worst_window, floor)
+        if finding.needs_control and finding.worst_window > limit:
             reason = f"{differs}, with gaps up to {finding.max_gap:.3g}, far above that run's"
             symptom = name_symptom(output.ids, at, finding.score, case)
             return finding._replace(verdict="corrupt", reason=reason, symptom=symptom)

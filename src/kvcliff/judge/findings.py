@@ -47,7 +47,8 @@ def examine(ids: tuple[int, ...], case: Case, policy: Policy) -> Finding:
         at = next(at for at, token in enumerate(ids) if token < 0 or (vocabulary and token >= vocabulary))
         reason = f"token {at} is id {ids[at]}, which is outside the vocabulary"
         sign = symptoms.repeated_id(ids, at)
-        return Finding("corrupt", reason, left_at, at, sign.symptom if sign else None)
+        first = at if greedy and left_at is None else left_at
+        return Finding("corrupt", reason, first, at, sign.symptom if sign else None)
     if score is None or not score.gaps:
         return _unscored(ids, case, matched, left_at, policy)
 

@@ -10,7 +10,7 @@ from kvcliff.records import ModelFacts
 
 _LARGEST_VOCABULARY = 1 << 20
 # Rounding moves the logits that the target samples from. Each token is forgiven this much, in nats.
-_SLACK = {"fp32": 0.0, "fp16": 0.1, "int8": 0.2, "int4": 1.0}
+_SLACK = {"fp32": 0.0, "fp16": 0.1, "int8": 0.2, "int4": 0.5}
 
 
 def unlikely_from(

@@ -20,7 +20,8 @@ def work(job: dict[str, Any]) -> None:
     if not tasks:
         return
     # transformers imports torchao wherever it is installed, which is slow and of no use in fp32.
-    sys.modules.setdefault("torchao", None)  # type: ignore[arg-type]
+    if "transformers" not in sys.modules:  # once loaded, it may already count on torchao
+        sys.modules.setdefault("torchao", None)  # type: ignore[arg-type]
     from kvcliff.oracle.loading import load_fp32
     from kvcliff.oracle.scoring import Oracle
 
