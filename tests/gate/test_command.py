@@ -26,8 +26,8 @@ def phone(study, tmp_path):
     return phone
 
 
-def gate(study, *arguments, exit_code=1):
-    done = study.kvcliff("gate", "--model", "m", "--target", "phone", *arguments, "--json", ok=None)
+def gate(study, *arguments, exit_code=1, prompt=("--prompt", "p")):
+    done = study.kvcliff("gate", "--model", "m", "--target", "phone", *prompt, *arguments, "--json", ok=None)
     assert done.returncode == exit_code, done.output
     return json.loads(done.stdout)
 
@@ -50,7 +50,7 @@ def test_a_fault_a_guard_and_a_fix_on_three_builds(study, phone):
     healthy = {"identity": {"os_build": "24A3"}, "decode_s": "tokens / 7", "echoes_turns": False}
     phone.set(**healthy, locked=f"runs >= {before + 5}")
     assert gate(study, exit_code=75)["status"] == "untested"
-    phone.set(**healthy, crash=f"runs == {before + 5}")
+    phone.set(**healthy, crash=f"runs == {before + 6}")
     assert gate(study)["status"] == "untested"  # the crash took one of two repeats
     fixed = gate(study, exit_code=0)
     assert phone.runs == before + plan["expected_runs"] + 1
@@ -72,7 +72,7 @@ def test_a_fault_a_guard_and_a_fix_on_three_builds(study, phone):
                 assert (capacity, strategy, cache, 0.7) in cells
     assert max(request["tokens"] for request in asked) == 1024
 
-    text = study.kvcliff("gate").stdout
+    text = study.kvcliff("gate", "--prompt", "p").stdout
     assert text.startswith("fixed: m on phone, build 24A3") and "still needs the guard" in text
     assert phone.runs == before + plan["expected_runs"] + 1
     stored = [json.loads(path.read_text()) for path in sorted((study.root / "results" / "gate").iterdir())]
@@ -82,10 +82,11 @@ def test_a_fault_a_guard_and_a_fix_on_three_builds(study, phone):
     assert [each["max_tokens"] for each in published] == [1024, 1024, 4096]
 
 
-def test_other_sizes_on_a_target_with_no_compile_cache(study, phone):
+def test_the_built_in_prompt_at_other_sizes_with_no_compile_cache(study, phone):
     phone.set(identity={"compile_cache": False})
-    sizes = ("--capacity", "256", "--long-tokens", "128", "--temperature", "0.5", "--prompt", "p")
-    answer = gate(study, *sizes, exit_code=0)
+    sizes = ("--capacity", "256", "--long-tokens", "128", "--temperature", "0.5")
+    answer = gate(study, *sizes, exit_code=0, prompt=())
+    assert answer["prompt"] == "builtin long cut to 78"
     assert {request["capacity"] for request in phone.requests} == {128, 256}
     assert {request["temperature"] for request in phone.requests} == {0, 0.5}
     assert {request["compile_cache"] for request in phone.requests} == {"warm"}

@@ -105,15 +105,16 @@ def _checks(book: Notebook, question: Question, edge: Edge) -> Iterator[tuple[in
 def _in_widest_gap(book: Notebook, question: Question, edge: Edge, far: int) -> int | None:
     def weight(gap: tuple[int, int]) -> float:
         low, high = gap
-        if low >= question.bad:
-            return (high - low) / 16  # outside the range that was asked about
-        # A failure also shows that the fault repeats; a pass does not.
-        return (high - low) * (3 if low >= edge.first_bad else 1)
+        return (high - low) / (16 if low >= question.bad else 1)  # the range asked about matters most
 
     tried = {question.size_of(trial) or 0 for trial in book.purposes}
     sizes = sorted(size for size in tried if question.good <= size <= far)
     outside_edge = (gap for gap in pairwise(sizes) if gap[1] <= edge.last_good or gap[0] >= edge.first_bad)
     gaps = [(low, high) for low, high in outside_edge if high - low > 1]
+    # Only runs that should fail can show that the fault is flaky, so they get at least half.
+    results = list(results_by_size(book, question).values())
+    if results.count(True) <= results.count(False):
+        gaps = [gap for gap in gaps if gap[0] >= edge.first_bad] or gaps
     if not gaps:
         return None
     low, high = max(gaps, key=weight)

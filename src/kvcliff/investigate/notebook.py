@@ -74,4 +74,4 @@ class Notebook:
     def remark(self, trial: Trial) -> str:
         """Why a trial decided nothing."""
         last = self.attempts(trial)[-1]
-        return f"{trial} gave no evidence ({last.verdict}: {last.remark.rstrip('.')})"
+        return f"{trial} gave no evidence ({last.remark.rstrip('.')})"

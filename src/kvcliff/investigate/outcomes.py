@@ -40,7 +40,7 @@ def _outcome(trial: Trial, judgement: Judgement, also_bad: Collection[str]) -> t
     if verdict == "refused":
         return "unbound", judgement.reason
     if verdict not in PASSING:
-        return "unclear", judgement.reason
+        return "unclear", f"It is {verdict}. {judgement.reason}"
     if record.bound_capacity is None:  # a guard may have lowered it
         return "unbound", "The runner did not report the capacity that it bound."
     return "good" if settings.turns in (1, record.turns) else "unclear", judgement.reason

@@ -17,7 +17,7 @@ RUNS_FOR_PREDICTIONS = 3
 RUNS_TO_CONFIRM = 2
 RUNS_BEYOND = 2
 RUNS_FOR_CAUSES = 6
-MOST_REPEATS = 4
+MOST_REPEATS = 6
 FLAKY_PASSES = 8  # before a size counts as good, once the fault is known to come and go
 
 
