@@ -67,7 +67,8 @@ def test_impossible_speeds_stand_above_the_ceiling(show, cliff):
     above = page.run(
         "(() => { const chart = document.querySelector('svg.speed');"
         "const line = chart.querySelector('.ceiling').getBBox().y;"
-        "return [...chart.querySelectorAll('.mark')].filter((e) => e.querySelector('path').getBBox().y < line)"
+        "return [...chart.querySelectorAll('.mark')]"
+        ".filter((e) => e.querySelector('path').getBBox().y < line)"
         ".map((e) => e.querySelector('title').textContent.split(', ')[2]); })()"
     )
     assert sorted(above) == ["1500 tokens/s", "50 tokens/s", "60 tokens/s"]
