@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import sys
 from collections.abc import Iterator
 
@@ -32,6 +33,9 @@ class NotSetUp(KvcliffError):
 @contextlib.contextmanager
 def reported_plainly() -> Iterator[None]:
     """Ends the program with one message for a user's error, or for one such as a full disk."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a name must not fail to print in an ASCII locale
+            stream.reconfigure(errors="backslashreplace")
     try:
         yield
     except KvcliffError as error:
