@@ -39,10 +39,11 @@ def test_each_obstacle_has_its_remedy(tools, study, state, remedy):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("obstacle", ["locked", "unplugged", "unpaired", "developer_mode_off"])
-def test_an_obstacle_on_a_phone_that_is_set_up_is_not_now(phone, study, obstacle):
-    phone.set(**{obstacle: True})
-    assert checkup(study)["targets"][0]["status"] == "not-now"
+def test_an_obstacle_on_a_phone_that_is_set_up_is_not_now(phone, study):
+    for obstacle in ("locked", "unplugged", "unpaired", "developer_mode_off"):
+        phone.set(**{obstacle: True})
+        assert checkup(study)["targets"][0]["status"] == "not-now", obstacle
+        phone.set(**{obstacle: False})
 
 
 def test_a_phone_that_was_once_paired_does_not_make_several(tools, study):

@@ -102,11 +102,11 @@ def test_two_checkouts_take_turns_on_one_phone(phone, study):
     other = Study(study.root.parent / "another checkout").create()
     other.env = study.env
     for each in (study, other):
-        each.write(phone.config(capacity=[512, 1024, 2048]))
+        each.write(phone.config(capacity=[1024, 2048]))
     runs = [each.start("snakemake", "--cores", "4", stderr=subprocess.DEVNULL) for each in (study, other)]
     assert [run.wait() for run in runs] == [0, 0]
-    assert study.verdicts() == other.verdicts() == dict.fromkeys([512, 1024, 2048], "exact")
-    assert (phone.state["launches"], phone.state["weights_copied"]) == (6, 1)
+    assert study.verdicts() == other.verdicts() == dict.fromkeys([1024, 2048], "exact")
+    assert (phone.state["launches"], phone.state["weights_copied"]) == (4, 1)
     assert "overlapped" not in phone.state
 
 

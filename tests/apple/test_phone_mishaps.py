@@ -33,24 +33,21 @@ def test_a_run_during_which_the_build_changed_is_filed_under_neither(phone, stud
     assert [(row["os_build"], row["verdict"]) for row in study.rows()] == [("24B1", "exact")]
 
 
-@pytest.mark.parametrize(
-    ("mishap", "remedy"),
-    [
-        ({"locked": True, "engine": {"mishap": "freeze"}}, "The iPhone is locked. Unlock it"),
-        ({"engine": {"mishap": "background"}}, "another app came in front"),
-        ({"unplugged": True}, "Plug it in"),
-    ],
-    ids=["locked", "backgrounded", "unplugged"],
-)
-def test_an_interruption_in_mid_run_is_no_verdict_and_the_next_run_finishes(phone, study, mishap, remedy):
+def test_an_interruption_in_mid_run_is_no_verdict_and_a_later_run_finishes(phone, study):
+    mishaps = {
+        "The iPhone is locked. Unlock it": {"locked": True, "engine": {"mishap": "freeze"}},
+        "another app came in front": {"engine": {"mishap": "background"}},
+        "Plug it in": {"unplugged": True},
+    }
     study.write(phone.config({"iphone": phone.target(frozen_after_s=5)}, capacity=[1024, 2048]))
-    phone.set(at_launch={"2": mishap})
-    assert remedy in study.snakemake(ok=False).output
-    assert sorted(study.verdicts().values()) == ["exact", "not-run"]
-    phone.set(locked=False, unplugged=False, engine={})
+    phone.set(at_launch=dict(enumerate(mishaps.values(), 2)))
+    for remedy in mishaps:
+        assert remedy in study.snakemake(ok=False).output
+        assert sorted(study.verdicts().values()) == ["exact", "not-run"]
+        phone.set(locked=False, unplugged=False, engine={})
     study.snakemake()
     assert study.verdicts() == {1024: "exact", 2048: "exact"}
-    assert phone.state["launches"] == 3
+    assert phone.state["launches"] == 5
 
 
 def test_a_short_copy_that_exits_0_is_never_loaded(phone, study):
@@ -103,15 +100,14 @@ def test_a_trap_is_a_crash_with_its_last_words_and_its_report(phone, study):
     assert "KVCliff drain()" in only_log(study) and "0123456789abcdef" not in only_log(study)
 
 
-@pytest.mark.parametrize("mishap", ["freeze", "wedge"])
-def test_a_frozen_app_or_a_wedged_gpu_is_hung_and_is_stopped(phone, study, mishap):
-    study.write(phone.config({"iphone": phone.target(frozen_after_s=5)}))
-    phone.set(engine={"mishap": mishap})
+def test_a_frozen_app_and_a_wedged_gpu_are_hung_and_are_stopped(phone, study):
+    study.write(phone.config({"iphone": phone.target(frozen_after_s=5)}, capacity=[1024, 2048]))
+    phone.set(at_launch={"1": {"engine": {"mishap": "freeze"}}, "2": {"engine": {"mishap": "wedge"}}})
     study.snakemake(ok=None)
-    assert study.verdicts() == {1024: "hung"}
-    assert "no progress for 5 s" in study.records()[0]["message"]
-    assert "StaticKVCache allocated" in only_log(study)
-    assert not phone.app_is_running
+    assert study.verdicts() == {1024: "hung", 2048: "hung"}
+    assert all("no progress for 5 s" in record["message"] for record in study.records())
+    assert b"".join(study.ledger().values()).count(b"StaticKVCache allocated") == 2
+    assert not phone.app_is_running and "overlapped" not in phone.state
 
 
 def test_a_phone_that_stays_hot_gives_no_verdict(phone, study):

@@ -95,6 +95,7 @@ class Rig:
         self.env = {
             "PATH": os.pathsep.join([str(folder / "bin"), os.environ["PATH"]]),
             "XDG_DATA_HOME": str(folder / "data"),
+            "GIT_ALLOW_PROTOCOL": "file",  # the default runtime is on GitHub, and no test may fetch it
             # For the Mac shell, which must not evict a developer's real caches.
             "CFFIXED_USER_HOME": str(folder / "mac-home"),
             "STAND_IN_SCRIPT": str(folder / "mac-script.json"),

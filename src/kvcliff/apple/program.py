@@ -7,6 +7,7 @@ the runner and prints `{"done": ...}`, or prints `{"ask": KEY, ...}` where it ne
 from __future__ import annotations
 
 import json
+import signal
 import sys
 from collections.abc import Callable
 
@@ -28,6 +29,8 @@ def serve_apple(
         except OSError as error:  # this machine's trouble, which must not be filed as the device's
             raise NotNow(f"{error}. Fix that and run again.") from None
 
+    # Unwind when told to stop, so that the app on the phone is stopped too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     options, verb, *arguments = sys.argv[1:]
     with reported_plainly():
         if verb == "inspect":

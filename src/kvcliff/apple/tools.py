@@ -23,7 +23,8 @@ def output_of(*command: str) -> str:
         raise KvcliffError(f"There is no `{command[0]}` on PATH.") from None
     if done.returncode:
         said = " ".join((done.stderr or done.stdout).split())[-300:].rstrip(".")
-        raise KvcliffError(f"`{' '.join(command[:2])}` failed: {said or f'status {done.returncode}'}.")
+        tool = command[1] if command[0] == "xcrun" else command[0]
+        raise KvcliffError(f"`{tool}` failed: {said or f'status {done.returncode}'}.")
     return done.stdout.strip()
 
 

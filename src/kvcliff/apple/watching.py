@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import signal
 import sys
 import time
 from typing import Protocol
@@ -47,7 +46,6 @@ class _Died(Exception):
 
 def follow(runner: Launched, run_id: str, allowance: Allowance, frozen_after_s: float) -> Json:
     """Prints the runner's log, and leaves no runner behind."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     watch = _Watch(runner, run_id, allowance, frozen_after_s)
     try:
         result = watch.until_result()
