@@ -152,7 +152,7 @@ def _record(task: RunTask, ticket: Ticket, spool: Spool, log: str, state: Target
         cause = _cause(ending, task.timeout_s) or f"exited with status 0 but {result}"
         fields = {
             "status": "hung" if hung else "crashed",
-            "message": f"The runner {cause}. {last_lines(log)}".strip(),
+            "message": f"It {cause}. {last_lines(log)}".strip(),
         }
     return Record(
         run_id=ticket.run_id,

@@ -54,7 +54,7 @@ def free_ports():
 @pytest.fixture
 def slurm():
     """Yields a command prefix that runs a program on the cluster's head node."""
-    programs = {name: needs(name) for name in ("munged", "slurmctld", "slurmd", "unshare", "nsenter")}
+    programs = {name: needs(name) for name in ("munged", "slurmctld", "slurmd", "unshare")}
     needs_root("Slurm's daemons")
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm")))
@@ -72,18 +72,11 @@ def slurm():
             process = subprocess.Popen(command, stdout=log, stderr=log)
             stack.callback(process.wait)
             stack.callback(process.terminate)
-            return process
 
-        # Slurm binds to the address of the host's name, so give the cluster a host named localhost.
-        named = f"echo localhost >/proc/sys/kernel/hostname && touch {home}/named && exec sleep 3600"
-        host = daemon(programs["unshare"], "--uts", "sh", "-c", named)
-        wait_until((home / "named").exists, "the host is named", 20)
-        inside = [
-            programs["nsenter"],
-            f"--uts=/proc/{host.pid}/ns/uts",
-            "env",
-            f"SLURM_CONF={home}/slurm.conf",
-        ]
+        # Slurm binds to the address of the host's name, and Snakemake's jobs lose SLURM_CONF. So each
+        # program gets a private view in which the host is localhost and /etc/slurm is ours.
+        view = f'echo localhost >/proc/sys/kernel/hostname && mount --bind {home} /etc/slurm && exec "$@"'
+        inside = [programs["unshare"], "--uts", "--mount", "sh", "-c", view, "sh"]
         files = (f"--{kind}-file={home}/munge.{kind}" for kind in ("key", "pid", "seed"))
         daemon(programs["munged"], "--foreground", "--force", f"--socket={home}/munge.socket", *files)
         wait_until((home / "munge.socket").exists, "munge is up", 20)

@@ -30,7 +30,7 @@ class Pipeline:
         self.batch = Batch(Project())
         self.goal: list[str] = []
         self._resource_names: dict[str, set[str]] = {}
-        self._ran = False
+        self._ran = self._failed = False
         self._job = cache(lambda batch, job_id: Batch(self.batch.project, batch).job(job_id))
         # A cluster's jobs parse the Snakefile too. They read their job's file and probe nothing.
         if workflow.is_main_process:
@@ -94,7 +94,7 @@ class Pipeline:
 
     def failed(self) -> None:
         """The tables are written whatever else failed."""
-        self._ran = True
+        self._ran = self._failed = True
         if not self.batch.summary.exists():
             from kvcliff.workflow.stages import write_tables
 
@@ -105,15 +105,15 @@ class Pipeline:
 
     def _finish(self) -> None:
         """At exit, so that the table comes after Snakemake's own last lines."""
-        failures = self.batch.failures()
+        failures, summary = self.batch.failures(), Summary(text="", problems=[])
         if self._ran:
-            summary = Summary(text="", problems=[])
             if self.batch.summary.exists():
                 summary = Summary.model_validate_json(self.batch.summary.read_bytes())
             print(f"\n{summary.text}", flush=True)
             for problem in (*failures, *summary.problems):
                 print(f"kvcliff: {for_terminal(problem)}", file=sys.stderr)
-        if not failures:  # else its logs are worth reading
+        logs_may_help = failures or (self._failed and not summary.problems)
+        if not logs_may_help:
             self.batch.remove()
 
 
