@@ -17,8 +17,8 @@ from pathlib import Path
 
 from kvcliff.config.load import load_config
 from kvcliff.ledger import Ledger
-from kvcliff.plan import runs_of, task_for
-from kvcliff.planner import Planner
+from kvcliff.planning.plan import runs_of, task_for
+from kvcliff.planning.planner import Planner
 from kvcliff.project import Project
 from kvcliff.records import Record
 from kvcliff.resources import shipped

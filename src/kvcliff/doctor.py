@@ -12,7 +12,7 @@ from kvcliff.processes import supervise
 from kvcliff.project import Project
 from kvcliff.runners.commands import runner_command
 from kvcliff.runners.program import Json
-from kvcliff.targets import probe_target
+from kvcliff.running.targets import probe_target
 
 DEFAULT_APPLE_TARGETS: dict[str, IosTarget | MacosTarget] = {
     "ios": IosTarget(runner="ios"),

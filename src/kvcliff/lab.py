@@ -3,27 +3,27 @@
 import sys
 from collections.abc import Sequence
 
-from kvcliff.attempt import attempt
 from kvcliff.config.load import load_config
 from kvcliff.config.models import Model
 from kvcliff.config.schema import Prompt
 from kvcliff.errors import KvcliffError, NotNow, NotSetUp
 from kvcliff.files import listing
-from kvcliff.freshness import Summary
 from kvcliff.ledger import Ledger, run_keys_in
-from kvcliff.models import ResolvedModel
 from kvcliff.oracle.store import OracleStore
-from kvcliff.plan import Run, pending_runs, runs_of, task_for
-from kvcliff.planner import Planner
-from kvcliff.probing import TargetState
+from kvcliff.planning.models import ResolvedModel
+from kvcliff.planning.plan import Run, pending_runs, runs_of, task_for
+from kvcliff.planning.planner import Planner
+from kvcliff.planning.snapshot import Snapshot
 from kvcliff.project import Project
-from kvcliff.publish import publish, table_of
 from kvcliff.records import Cell, Record
 from kvcliff.reports.escape import for_terminal
 from kvcliff.rows import Entry, Table
-from kvcliff.scoring import score
-from kvcliff.snapshot import Snapshot
-from kvcliff.tabulate import tabulate
+from kvcliff.running.attempt import attempt
+from kvcliff.running.probing import TargetState
+from kvcliff.tables.freshness import Summary
+from kvcliff.tables.publish import publish, table_of
+from kvcliff.tables.scoring import score
+from kvcliff.tables.tabulate import tabulate
 
 
 class Lab:

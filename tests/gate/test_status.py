@@ -4,15 +4,15 @@ import itertools
 
 import pytest
 
-from kvcliff.gate.builds import measured_by_build
 from kvcliff.gate.criteria import Criteria
 from kvcliff.gate.status import assess
 from kvcliff.judge.policy import Policy
 from kvcliff.oracle.data import Reference
 from kvcliff.oracle.store import OracleStore, reference_name
+from kvcliff.planning.snapshot import Snapshot
 from kvcliff.records import Identity, ModelFacts, Record, Settings, TargetFacts
-from kvcliff.snapshot import Snapshot
-from kvcliff.tabulate import tabulate
+from kvcliff.tables.builds import measured_by_build
+from kvcliff.tables.tabulate import tabulate
 
 PROMPT = (1, 2, 3)
 ANSWER = tuple(position % 50 + 10 for position in range(1100))

@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from kvcliff.project import Project
-from kvcliff.publish import stored_table
+from kvcliff.tables.publish import stored_table
 
 FIXTURE = Path(__file__).with_name("format-1")
 VERDICTS = [

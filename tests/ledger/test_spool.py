@@ -1,5 +1,5 @@
 from kvcliff import limits
-from kvcliff.spool import Spool
+from kvcliff.running.spool import Spool
 
 
 def test_a_long_log_keeps_its_head_and_tail(tmp_path):

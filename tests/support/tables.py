@@ -7,10 +7,10 @@ from kvcliff.config.reported import Report
 from kvcliff.judge.policy import Policy
 from kvcliff.oracle.data import Reference, Score
 from kvcliff.oracle.store import OracleStore, reference_name, score_name
-from kvcliff.probing import TargetState
+from kvcliff.planning.snapshot import Snapshot, StudyCell, StudyModel, StudyTarget
 from kvcliff.records import Cell, Identity, ModelFacts, Record, Settings, TargetFacts
-from kvcliff.snapshot import Snapshot, StudyCell, StudyModel, StudyTarget
-from kvcliff.tabulate import tabulate
+from kvcliff.running.probing import TargetState
+from kvcliff.tables.tabulate import tabulate
 
 PROMPT = (1, 2, 3)
 GOOD = tuple(range(10, 26))

@@ -5,11 +5,11 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from kvcliff.archive.selection import Selection
-from kvcliff.bundles import prepare
 from kvcliff.config.load import load_config
 from kvcliff.config.models import Model
 from kvcliff.errors import KvcliffError
-from kvcliff.models import resolve_model
+from kvcliff.planning.models import resolve_model
+from kvcliff.running.bundles import prepare
 
 
 def _probes(selection: Selection) -> dict[str, Model]:

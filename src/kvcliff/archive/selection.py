@@ -9,11 +9,11 @@ from typing import Any
 from kvcliff.errors import KvcliffError
 from kvcliff.ledger import Ledger
 from kvcliff.oracle.store import reference_name, score_name
-from kvcliff.probing import TargetState
+from kvcliff.planning.snapshot import Snapshot
 from kvcliff.project import Project
-from kvcliff.publish import stored_snapshot
 from kvcliff.records import Record
-from kvcliff.snapshot import Snapshot
+from kvcliff.running.probing import TargetState
+from kvcliff.tables.publish import stored_snapshot
 
 
 @dataclass(frozen=True)

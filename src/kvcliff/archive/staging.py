@@ -18,12 +18,12 @@ from kvcliff.hashing import key_of
 from kvcliff.ledger import Ledger, serialised
 from kvcliff.pieces import pieces_in
 from kvcliff.project import Project
-from kvcliff.publish import SNAPSHOT_NAME, stored_table, table_files
 from kvcliff.records import Record
 from kvcliff.reports import html
 from kvcliff.rows import Entry, Table
 from kvcliff.secondhand.decoding import decode
 from kvcliff.secondhand.store import ORIGINALS, read_imports, write_import
+from kvcliff.tables.publish import SNAPSHOT_NAME, stored_table, table_files
 
 _LIBRARIES = ("coreai-core", "coreai-torch", "dvc", "snakemake", "tokenizers", "torch", "transformers")
 

@@ -14,12 +14,12 @@ from kvcliff.errors import KvcliffError
 from kvcliff.hashing import sha256_of_file
 from kvcliff.judge.policy import Policy
 from kvcliff.ledger import Ledger
+from kvcliff.planning.snapshot import read_snapshot
 from kvcliff.project import Project
-from kvcliff.publish import stored_table
 from kvcliff.records import Record
 from kvcliff.reports import data
 from kvcliff.rows import Table
-from kvcliff.snapshot import read_snapshot
+from kvcliff.tables.publish import stored_table
 
 # Format 1 has these for ever. Reasons and further columns may change with the version.
 _CELL = (

@@ -8,10 +8,10 @@ import typer
 
 from kvcliff import diff
 from kvcliff.project import Project
-from kvcliff.publish import stored_table
 from kvcliff.reports import labels
 from kvcliff.reports.escape import for_terminal
 from kvcliff.reports.terminal import grid
+from kvcliff.tables.publish import stored_table
 
 _MOST_ROWS = 40
 

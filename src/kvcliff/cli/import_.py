@@ -12,13 +12,13 @@ from kvcliff.config.load import load_config
 from kvcliff.config.reported import Setup
 from kvcliff.errors import KvcliffError
 from kvcliff.imports.intake import Received, Status, keep, receive
+from kvcliff.planning.snapshot import Snapshot, StudyModel, StudyTarget
 from kvcliff.project import Project
-from kvcliff.publish import SNAPSHOT_NAME, publish, stored_snapshot, table_of
 from kvcliff.reports.escape import for_terminal
+from kvcliff.running.targets import target_facts
 from kvcliff.secondhand import conflicts
 from kvcliff.secondhand.rows import verdict_of
-from kvcliff.snapshot import Snapshot, StudyModel, StudyTarget
-from kvcliff.targets import target_facts
+from kvcliff.tables.publish import SNAPSHOT_NAME, publish, stored_snapshot, table_of
 
 _MOST_CONFLICTS = 20
 

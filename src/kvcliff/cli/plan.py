@@ -7,8 +7,8 @@ import typer
 from kvcliff.config.load import load_config
 from kvcliff.files import listing
 from kvcliff.ledger import Ledger, run_keys_in
-from kvcliff.plan import pending_runs, reasons, runs_of
-from kvcliff.planner import Planner
+from kvcliff.planning.plan import pending_runs, reasons, runs_of
+from kvcliff.planning.planner import Planner
 from kvcliff.project import Project
 from kvcliff.reports.escape import for_terminal
 

@@ -3,12 +3,12 @@
 from dataclasses import asdict
 from typing import Any
 
-from kvcliff.gate.builds import Build, measured_by_build
 from kvcliff.gate.driver import Gate
-from kvcliff.gate.envelope import envelope
 from kvcliff.gate.status import Assessment, Outcome, assess, label
 from kvcliff.investigate.trials import describe
 from kvcliff.rows import Entry, Table
+from kvcliff.tables.builds import Build, measured_by_build
+from kvcliff.tables.envelope import envelope
 
 FORMAT = 1
 

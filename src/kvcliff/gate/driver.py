@@ -2,13 +2,13 @@
 
 from kvcliff.config.schema import Prompt
 from kvcliff.errors import KvcliffError
-from kvcliff.gate.builds import Build
 from kvcliff.gate.criteria import Check, Criteria
 from kvcliff.lab import Lab
-from kvcliff.planner import unavailable
+from kvcliff.planning.planner import unavailable
 from kvcliff.records import Cell, Settings
 from kvcliff.rows import Entry
-from kvcliff.targets import target_facts
+from kvcliff.running.targets import target_facts
+from kvcliff.tables.builds import Build
 
 LONG_PROMPT = "builtin long"
 

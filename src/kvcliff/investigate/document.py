@@ -8,7 +8,7 @@ from kvcliff.investigate.driver import Investigation
 from kvcliff.investigate.findings import Diagnosis, Edge
 from kvcliff.investigate.search import budget
 from kvcliff.investigate.trials import Evidence, Experiment, Trial
-from kvcliff.targets import target_facts
+from kvcliff.running.targets import target_facts
 
 FORMAT = 1
 

@@ -2,8 +2,8 @@
 
 from kvcliff.errors import KvcliffError, NotNow, NotSetUp
 from kvcliff.lab import Lab
-from kvcliff.planner import unavailable
-from kvcliff.probing import TargetState
+from kvcliff.planning.planner import unavailable
+from kvcliff.running.probing import TargetState
 
 
 def ready_target(lab: Lab, name: str) -> TargetState:

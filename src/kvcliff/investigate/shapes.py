@@ -10,7 +10,7 @@ from kvcliff.config.models import Bundle, Location, Model
 from kvcliff.config.probe import ProbeShape
 from kvcliff.errors import KvcliffError
 from kvcliff.investigate.trials import Shape
-from kvcliff.models import ResolvedModel
+from kvcliff.planning.models import ResolvedModel
 
 
 def state_shape(model: ResolvedModel, typed: str | None) -> Shape | None:

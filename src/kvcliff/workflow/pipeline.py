@@ -12,12 +12,12 @@ from typing import Any
 from kvcliff.config.load import load_config
 from kvcliff.errors import KvcliffError, reported_plainly
 from kvcliff.files import listing, write_atomic
-from kvcliff.freshness import Summary, fingerprint, summary_if_fresh
 from kvcliff.ledger import Ledger, run_keys_in
-from kvcliff.plan import pending_runs
-from kvcliff.planner import Planner, unavailable
+from kvcliff.planning.plan import pending_runs
+from kvcliff.planning.planner import Planner, unavailable
 from kvcliff.project import Project
 from kvcliff.reports.escape import for_terminal
+from kvcliff.tables.freshness import Summary, fingerprint, summary_if_fresh
 from kvcliff.workflow.batch import Batch, Job, remove_old_batches
 from kvcliff.workflow.schedule import TABLES, jobs_for
 

@@ -3,15 +3,15 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from kvcliff.cases import cases_of, wanted_from
 from kvcliff.hashing import key_of
 from kvcliff.oracle.jobs import REFERENCE_TOKENS, Ids, Oracle, reference_length
 from kvcliff.oracle.store import OracleStore, reference_name
-from kvcliff.plan import Run, reasons, task_for
-from kvcliff.planner import Planner
+from kvcliff.planning.plan import Run, reasons, task_for
+from kvcliff.planning.planner import Planner
+from kvcliff.planning.snapshot import Snapshot
 from kvcliff.records import Record
 from kvcliff.reports.escape import for_terminal
-from kvcliff.snapshot import Snapshot
+from kvcliff.tables.cases import cases_of, wanted_from
 from kvcliff.workflow.batch import Job
 
 TABLES = "tables/all"

@@ -3,11 +3,11 @@
 import sys
 from collections.abc import Callable
 
-from kvcliff.attempt import Outcome, RunTask, attempt
-from kvcliff.bundles import Recipe, prepare
 from kvcliff.files import write_atomic
 from kvcliff.ledger import Ledger
 from kvcliff.reports.escape import for_terminal
+from kvcliff.running.attempt import Outcome, RunTask, attempt
+from kvcliff.running.bundles import Recipe, prepare
 from kvcliff.workflow.batch import Batch, Job
 
 
@@ -34,16 +34,16 @@ def run_cell(batch: Batch, job: Job) -> None:
 
 def score_outputs(batch: Batch, job: Job) -> None:
     from kvcliff.oracle.jobs import Oracle
-    from kvcliff.scoring import score
-    from kvcliff.snapshot import read_snapshot
+    from kvcliff.planning.snapshot import read_snapshot
+    from kvcliff.tables.scoring import score
 
     oracle = Oracle.model_validate(job.task["oracle"])
     score(batch.project, oracle, read_snapshot(batch.snapshot), Ledger(batch.project.ledger).records())
 
 
 def write_tables(batch: Batch, job: Job | None = None) -> None:
-    from kvcliff.publish import publish
-    from kvcliff.snapshot import read_snapshot
+    from kvcliff.planning.snapshot import read_snapshot
+    from kvcliff.tables.publish import publish
 
     snapshot = read_snapshot(batch.snapshot)
     obstacles = {

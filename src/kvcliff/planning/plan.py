@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from kvcliff.attempt import RunTask
-from kvcliff.planner import Planner
+from kvcliff.planning.planner import Planner
+from kvcliff.planning.snapshot import Snapshot
 from kvcliff.records import Cell, Identity, Record, Settings, run_key
 from kvcliff.runners.commands import runner_command
-from kvcliff.snapshot import Snapshot
+from kvcliff.running.attempt import RunTask
 
 
 class Run(NamedTuple):

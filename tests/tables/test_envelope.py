@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kvcliff.gate.envelope import envelope, envelopes
 from kvcliff.rows import Entry, Row, Table
+from kvcliff.tables.envelope import envelope, envelopes
 
 
 def row(capacity, verdict="exact", **fields):

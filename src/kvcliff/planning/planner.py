@@ -3,21 +3,21 @@
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 
-from kvcliff.bundles import prepare
 from kvcliff.config.messages import suggestion
 from kvcliff.config.schema import Config
 from kvcliff.errors import KvcliffError, NotSetUp
 from kvcliff.files import safe_name
 from kvcliff.hashing import key_of
-from kvcliff.models import ResolvedModel, resolve_model
 from kvcliff.pieces import keep_tokenizer
-from kvcliff.probing import TargetState
+from kvcliff.planning.models import ResolvedModel, resolve_model
+from kvcliff.planning.snapshot import Snapshot, StudyCell, StudyModel, StudyTarget
 from kvcliff.project import Project
 from kvcliff.prompts.resolve import prompt_ids
 from kvcliff.prompts.tokenizer import Tokenizer
 from kvcliff.records import Cell, cell_key
-from kvcliff.snapshot import Snapshot, StudyCell, StudyModel, StudyTarget
-from kvcliff.targets import probe_targets, target_facts
+from kvcliff.running.bundles import prepare
+from kvcliff.running.probing import TargetState
+from kvcliff.running.targets import probe_targets, target_facts
 
 _CORE_AI_RUNNERS = ("coreai-cpu", "ios", "macos")
 _UNAVAILABLE = {

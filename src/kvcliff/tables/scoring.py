@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from kvcliff.cases import cases_of, wanted_from
 from kvcliff.oracle.jobs import Oracle, compute
 from kvcliff.oracle.store import OracleStore
+from kvcliff.planning.snapshot import Snapshot
 from kvcliff.project import Project
 from kvcliff.records import Record
-from kvcliff.snapshot import Snapshot
+from kvcliff.tables.cases import cases_of, wanted_from
 
 
 def score(

@@ -4,10 +4,10 @@ import hashlib
 from pathlib import Path
 
 from kvcliff.files import listing, write_atomic
+from kvcliff.planning.snapshot import Snapshot
 from kvcliff.project import Project
 from kvcliff.records import Frozen
 from kvcliff.resources import PACKAGE
-from kvcliff.snapshot import Snapshot
 
 Listing = dict[str, tuple[int, int, int]]
 

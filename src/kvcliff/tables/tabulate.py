@@ -5,14 +5,14 @@ from dataclasses import fields
 from typing import Any
 
 from kvcliff import secondhand as secondhand_rows
-from kvcliff.cases import Slot, slots
 from kvcliff.judge import ties
 from kvcliff.judge.case import Case, Judgement
 from kvcliff.judge.verdicts import judge
 from kvcliff.oracle.store import OracleStore
+from kvcliff.planning.snapshot import Snapshot
 from kvcliff.records import Record
 from kvcliff.rows import Entry, Row, Table
-from kvcliff.snapshot import Snapshot
+from kvcliff.tables.cases import Slot, slots
 
 _JUDGED_COLUMNS = {each.name for each in fields(Judgement)} & {each.name for each in fields(Row)} - {"reason"}
 

@@ -7,8 +7,8 @@ from kvcliff.config.models import PublishedOracle
 from kvcliff.config.reported import Report
 from kvcliff.errors import KvcliffError
 from kvcliff.judge.policy import Policy
-from kvcliff.probing import TargetState
 from kvcliff.records import Cell, Frozen, ModelFacts, Precision, TargetFacts
+from kvcliff.running.probing import TargetState
 
 SNAPSHOT_FORMAT = 1
 

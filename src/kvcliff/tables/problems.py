@@ -1,8 +1,8 @@
 """What makes a run exit non-zero. A corrupt cell is not among them: that is a finding."""
 
-from kvcliff.planner import unavailable
+from kvcliff.planning.planner import unavailable
+from kvcliff.planning.snapshot import Snapshot
 from kvcliff.rows import Table
-from kvcliff.snapshot import Snapshot
 
 
 def problems_of(snapshot: Snapshot, table: Table) -> list[str]:

@@ -6,7 +6,6 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from kvcliff.bundles import BuildStep, Recipe
 from kvcliff.config.models import Bundle, Model
 from kvcliff.environments import installed_versions
 from kvcliff.errors import KvcliffError, NotSetUp
@@ -19,6 +18,7 @@ from kvcliff.pins.origin import Origin
 from kvcliff.pins.resolve import resolve
 from kvcliff.project import Project
 from kvcliff.records import ModelFacts
+from kvcliff.running.bundles import BuildStep, Recipe
 
 
 @dataclass(frozen=True)

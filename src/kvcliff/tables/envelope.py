@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kvcliff.gate.builds import measured_by_build
 from kvcliff.judge.case import NO_OUTPUT, PASSING
 from kvcliff.rows import Row, Table
+from kvcliff.tables.builds import measured_by_build
 
 
 def envelopes(table: Table) -> list[dict[str, Any]]:

@@ -9,8 +9,8 @@ from kvcliff.judge.case import Case
 from kvcliff.oracle.data import Reference, Score
 from kvcliff.oracle.jobs import Ids, Wanted, reference_length
 from kvcliff.oracle.store import PUBLISHED, OracleStore, reference_name, score_name
+from kvcliff.planning.snapshot import Snapshot, StudyCell, StudyModel
 from kvcliff.records import Cell, ModelFacts, Record
-from kvcliff.snapshot import Snapshot, StudyCell, StudyModel
 
 
 @dataclass(frozen=True)

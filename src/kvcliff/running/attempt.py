@@ -8,18 +8,18 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from kvcliff import __version__, limits
-from kvcliff.bundles import Recipe, prepare
 from kvcliff.errors import EXIT_HUNG, EXIT_NOT_NOW, EXIT_NOT_SET_UP
 from kvcliff.hashing import KEY_LENGTH
 from kvcliff.ledger import Ledger
 from kvcliff.locks import device_lock_path, held
-from kvcliff.probing import TargetState, probe_command
 from kvcliff.processes import Ending, describe_exit, last_lines, supervise
 from kvcliff.project import Project
 from kvcliff.protocol import Request, Result
 from kvcliff.records import Cell, Frozen, Identity, ModelFacts, Record, TargetFacts
 from kvcliff.redact import redact, redact_values
-from kvcliff.spool import Spool, Ticket
+from kvcliff.running.bundles import Recipe, prepare
+from kvcliff.running.probing import TargetState, probe_command
+from kvcliff.running.spool import Spool, Ticket
 
 
 class RunTask(Frozen):

@@ -6,22 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from kvcliff import secondhand
-from kvcliff.cases import published_references, wanted_from
 from kvcliff.errors import KvcliffError
 from kvcliff.files import listing, write_atomic
-from kvcliff.freshness import Summary, fingerprint, stamp
-from kvcliff.gate.envelope import envelopes
 from kvcliff.ledger import Ledger
 from kvcliff.locks import held
 from kvcliff.oracle.store import PUBLISHED, OracleStore, reference_name
 from kvcliff.pieces import keep_pieces, pieces_in
-from kvcliff.problems import problems_of
+from kvcliff.planning.snapshot import Snapshot, read_snapshot
 from kvcliff.project import Project
 from kvcliff.records import Record
 from kvcliff.reports import data, html, junit, markdown, metrics, plots, terminal
 from kvcliff.rows import Table
-from kvcliff.snapshot import Snapshot, read_snapshot
-from kvcliff.tabulate import tabulate
+from kvcliff.tables.cases import published_references, wanted_from
+from kvcliff.tables.envelope import envelopes
+from kvcliff.tables.freshness import Summary, fingerprint, stamp
+from kvcliff.tables.problems import problems_of
+from kvcliff.tables.tabulate import tabulate
 
 SNAPSHOT_NAME = "study.json"
 

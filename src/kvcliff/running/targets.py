@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from kvcliff.config.targets import Target
-from kvcliff.probing import TargetState, probe_command
 from kvcliff.project import Project
 from kvcliff.records import TargetFacts
 from kvcliff.runners.commands import runner_command
+from kvcliff.running.probing import TargetState, probe_command
 
 
 def probe_target(project: Project, name: str, target: Target) -> TargetState:
