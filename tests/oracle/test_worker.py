@@ -118,6 +118,19 @@ def test_a_batch_loads_the_model_once_and_its_tasks_do_not_disturb_each_other(
         assert reference.margins == pytest.approx(score.margins[:24], abs=1e-3)
 
 
+@pytest.mark.parametrize(("right", "passes"), [(0, 23), (10, 13), (24, 0)])
+def test_a_reference_generates_only_what_no_score_has_shown(tiny_llama, right, passes):
+    model, answer, calls = loading.load_fp32(tiny_llama, trust_remote_code=False), tiny.answer(tiny_llama), []
+    alone, oracle = Oracle(model).reference(tiny.PROMPT_IDS, 24), Oracle(model)
+    oracle.score(tiny.PROMPT_IDS, answer[:right] + [(token + 1) % 96 for token in answer[right:]])
+    model.register_forward_hook(lambda *_: calls.append(1))
+    reference = oracle.reference(tiny.PROMPT_IDS, 24)
+    assert (reference["token_ids"], len(calls)) == (answer[:24], passes)
+    assert reference["margins"] == pytest.approx(alone["margins"], abs=1e-3)
+    other = oracle.reference(tiny.OTHER_PROMPT_IDS, 24)
+    assert other["token_ids"] == tiny.answer(tiny_llama, tiny.OTHER_PROMPT_IDS)[:24]
+
+
 def without_a_weight(folder):
     weights = load_file(folder / "model.safetensors")
     del weights["model.norm.weight"]

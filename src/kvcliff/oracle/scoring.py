@@ -41,15 +41,17 @@ class Oracle:
         self._can_skip_logits = "logits_to_keep" in parameters
         self._cache_name = "cache" if "cache" in parameters else "past_key_values"  # renamed during 5.x
         self._prompt = _Text()
+        self._greedy: Fields = {}  # the start of that prompt's reference, as far as scores have shown it
 
     @torch.no_grad()
     def reference(self, prompt_ids: Sequence[int], tokens: int) -> Fields:
         """The fields of `data.Reference`. It does not stop at an end-of-sequence token."""
         text = self._after(prompt_ids)
-        steps: dict[str, list[Any]] = defaultdict(list)
-        for step in range(min(tokens, self._context - len(prompt_ids) + 1)):
-            if step:
-                self._read(text, steps["best_ids"][-1:])
+        count = min(tokens, self._context - len(prompt_ids) + 1)
+        steps: Fields = defaultdict(list, {name: known[:count] for name, known in self._greedy.items()})
+        while len(steps["best_ids"]) < count:
+            if unread := steps["best_ids"][len(text.ids) - len(prompt_ids) :]:
+                self._read(text, unread, last_only=True)
             _summarise(text.next_logits, [int(text.next_logits.argmax())], steps)
         return {"token_ids": steps["best_ids"], "margins": steps["margins"]}
 
@@ -68,6 +70,9 @@ class Oracle:
             logits = self._read(text, fed[start : start + CHUNK])
             _summarise(logits, ids[start + 1 : start + 1 + CHUNK], steps)
             del logits  # or two chunks are held at once
+        shown = next((at + 1 for at, best in enumerate(steps["best_ids"]) if best != ids[at]), len(ids))
+        if shown > len(self._greedy.get("best_ids", ())):
+            self._greedy = {name: steps[name][:shown] for name in ("best_ids", "margins")}
         return {**steps, "next_id": int(text.next_logits.argmax()) if len(fed) == len(token_ids) else None}
 
     def _after(self, prompt_ids: Sequence[int]) -> _Text:
@@ -79,7 +84,7 @@ class Oracle:
                     f"A prompt of {len(prompt_ids)} tokens does not fit the oracle's model: it is longer "
                     f"than the context, or has ids outside the vocabulary of {self._vocabulary}. Change it."
                 )
-            self._prompt = _Text()
+            self._prompt, self._greedy = _Text(), {}
             for start in range(0, len(prompt_ids), CHUNK):
                 self._read(self._prompt, prompt_ids[start : start + CHUNK], last_only=True)
         return copy.deepcopy(self._prompt)

@@ -44,12 +44,19 @@ def _upcast_on_use(module: nn.Module, narrow: dict[str, Tensor]) -> None:
     module.__class__ = type(kind.__name__, (kind,), members)
 
 
+@functools.cache
+def _scratch(rows: int, columns: int) -> Tensor:
+    """Kept, because a new block for every product fragments the heap by over 100 MB."""
+    return torch.empty(rows, columns)
+
+
 def _linear(layer: nn.Linear, weight: Tensor, inputs: Tensor) -> Tensor:
     rows = inputs.reshape(-1, inputs.shape[-1])
     step = max(1, _BLOCK // weight.shape[1])
+    scratch = _scratch(step, weight.shape[1])
     outputs = rows.new_empty(len(rows), len(weight))
     for block, into in zip(weight.split(step), outputs.split(step, dim=1), strict=True):  # type: ignore[no-untyped-call]
-        torch.mm(rows, block.float().T, out=into)
+        torch.mm(rows, scratch[: len(block)].copy_(block).T, out=into)
     if layer.bias is not None:
         outputs += layer.bias
     return outputs.view(*inputs.shape[:-1], -1)

@@ -16,7 +16,7 @@ from kvcliff.files import write_atomic
 
 
 def work(job: dict[str, Any]) -> None:
-    tasks = [*job.get("references", []), *job.get("scores", [])]
+    tasks = [*job.get("scores", []), *job.get("references", [])]  # a score spares most of the generating
     if not tasks:
         return
     # transformers imports torchao wherever it is installed, which is slow and of no use in fp32.
