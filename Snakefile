@@ -38,6 +38,10 @@ include: "rules/tables.smk"
 include: "rules/archive.smk"
 
 
+onstart:
+    pipeline.started()
+
+
 onsuccess:
     pipeline.succeeded()
 

@@ -85,6 +85,8 @@ def test_what_yaml_would_read_as_a_number_stays_as_typed(load, text):
         ("[1024, 2048]", "[]", "at least 1 item"),
         ("    strategy: fixed", "    capacity: 1", "line 14: matrix[0].capacity: this key stands twice"),
         ("    strategy", "\tstrategy", "Indent with plain spaces"),
+        ("source: ", "source:\u00a0", "Line 3 has a no-break space"),
+        ("models:", "```yaml\nmodels:", "Remove the ``` lines"),
         ("    strategy: fixed", "    temperature: nan", "finite"),
         ("{export: coreai}", "{export: coreai, dir: x}", "exactly one of"),
         ("revision: main}", "}\n    trust_remote_code: true", "needs a `revision`"),
@@ -107,6 +109,12 @@ def test_a_mistake_gets_one_line_that_says_what_to_do(load, old, new, said):
         load(CONFIG.replace(old, new, 1))
     assert said in str(caught.value)
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["t\u00e9l\u00e9phone", "\u624b\u673a", "a\u00a0b", "my phone #2"])
+def test_a_name_may_be_any_line_of_text(load, name):
+    config = load(CONFIG.replace("cpu:", f'"{name}":').replace("t: cpu", f't: "{name}"'))
+    assert config.cells()[0].target == name
 
 
 def test_another_encoding_is_not_guessed(load):

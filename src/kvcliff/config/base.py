@@ -1,6 +1,7 @@
 """Value types that accept config as people type it."""
 
 import os
+import unicodedata
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -15,7 +16,7 @@ class Section(BaseModel):
 
 
 def _printable(text: str) -> str:
-    if not text.isprintable():
+    if any(unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") for each in text):
         raise ValueError("must be one line of printable characters")
     return text
 

@@ -89,6 +89,19 @@ def _check_depth(text: str, document: Document) -> None:
             raise document.error((), f"it nests past the limit of {_MAX_DEPTH} levels.")
 
 
+def _hint(lines: list[str], index: int) -> str:
+    """Text pasted from a page brings faults that cannot be seen."""
+    line = "".join(lines[index : index + 1])
+    if line.startswith("```"):
+        return "Remove the ``` lines."
+    if "\t" in line[: len(line) - len(line.lstrip())]:
+        return "Indent with plain spaces."
+    for number, near in list(enumerate(lines, 1))[max(0, index - 1) : index + 1]:
+        if "\u00a0" in near:
+            return f"Line {number} has a no-break space; type a plain one."
+    return "Check the indentation, quotes and brackets."
+
+
 def read_document(path: Path) -> Document:
     document, text = Document(path.name), _text_of(path)
     try:
@@ -96,9 +109,7 @@ def read_document(path: Path) -> Document:
         root = yaml.compose(text, _Loader)
     except yaml.MarkedYAMLError as error:
         index = error.problem_mark.line if error.problem_mark else 0
-        line = "".join(text.splitlines()[index : index + 1])
-        odd_indent = set(line[: len(line) - len(line.lstrip())]) - {" "}
-        hint = "Indent with plain spaces." if odd_indent else "Check the indentation, quotes and brackets."
+        hint = _hint(text.splitlines(), index)
         raise KvcliffError(f"{path.name}, line {index + 1}: not YAML ({error.problem}). {hint}") from None
     except yaml.YAMLError:
         raise document.error((), "it holds control characters. Save it as plain UTF-8 text.") from None

@@ -26,6 +26,7 @@ Wildcards = Any
 
 class Pipeline:
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
+        self._workflow = workflow
         self.step = shlex.join([sys.executable, "-P", "-m", "kvcliff.workflow.step"])
         self.batch = Batch(Project())
         self.goal: list[str] = []
@@ -88,6 +89,12 @@ class Pipeline:
             )
 
         return {name: value(name) for name in sorted(self._resource_names.get(stage, ()))}
+
+    def started(self) -> None:
+        # Snakemake's submission rate limit leaves a timer behind each job, and each timer starts another
+        # scheduling round every second, so a run's cost grows with its square. Only a cluster needs the limit.
+        if self._workflow.local_exec:
+            self._workflow.scheduler.job_rate_limiter = None
 
     def succeeded(self) -> None:
         self._ran = True

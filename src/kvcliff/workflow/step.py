@@ -1,6 +1,7 @@
 """What each rule calls: `python -m kvcliff.workflow.step STAGE BATCH [NAME]`."""
 
 import json
+import os
 import signal
 import sys
 
@@ -15,6 +16,8 @@ def main(stage: str, batch_id: str, name: str = "") -> None:
         problems = json.loads(batch.summary.read_bytes())["problems"]
         sys.exit(f"The tables are written, but the run has {len(problems)} problem(s)." if problems else 0)
 
+    # Looking for plugins reads the metadata of every installed package, in each cell's job.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
     from kvcliff.workflow.stages import STAGES
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # let the runner clean up
