@@ -35,6 +35,12 @@ def test_at_int8_a_near_tie_may_fall_either_way_at_each_capacity():
     assert verdicts(case(output(), capacity=256), case(output({5: 0.05}))) == ["exact", "drift"]
 
 
+def test_at_int8_a_gap_that_only_bf16_logits_excuse_must_be_the_controls_too():
+    coarse = output({5: 0.9}, peak=-100.0)
+    assert verdicts(case(coarse, capacity=256), case(coarse)) == ["drift", "drift"]
+    assert verdicts(case(output(), capacity=256), case(coarse)) == ["exact", "suspect"]
+
+
 def test_a_corrupt_control_excuses_nothing():
     assert verdicts(int4(GARBAGE, 256), int4(GARBAGE, 2048)) == ["corrupt", "corrupt"]
     broken_later = output({3: 2.0, 17: 1.5, 40: 30.0}, 48)

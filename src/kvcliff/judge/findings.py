@@ -108,7 +108,9 @@ def _greedy(
             needs_control=doubtful[-1] + 1,
         )
     reason = f"{left}, within {precision} rounding"
-    return base._replace(verdict="drift", reason=reason, heeds_control=precision == "int4")
+    # Most int8 runtimes have finer logits than bf16, so a gap that only bf16 excuses must not be new.
+    blunt = precision == "int4" or (precision == "int8" and max(score.gaps) > limits.noise_gap)
+    return base._replace(verdict="drift", reason=reason, heeds_control=blunt)
 
 
 def _sampled(ids: tuple[int, ...], score: Score, case: Case, policy: Policy) -> Finding:

@@ -32,9 +32,9 @@ class Policy(BaseModel):
     model_config = _STRICT
 
     fp32: Limits = Limits(noise_gap=0.01, max_gap=0.02, window_gap=0.04)
-    fp16: Limits = Limits(noise_gap=0.3, max_gap=0.5, window_gap=1.0)
-    int8: Limits = Limits(noise_gap=0.4, max_gap=0.6, window_gap=1.2)
-    int4: Limits = Limits(noise_gap=0.4, max_gap=12, window_gap=40)
+    fp16: Limits = Limits(noise_gap=0.47, max_gap=0.71, window_gap=1.3)
+    int8: Limits = Limits(noise_gap=0.47, max_gap=0.71, window_gap=1.3)
+    int4: Limits = Limits(noise_gap=0.47, max_gap=12, window_gap=39)
     window_tokens: int = Field(default=32, ge=1, le=4096)
     control_factor: float = Field(default=3, gt=1)  # gaps this many times a control's are corrupt
     sampled_odds: float = Field(default=1e-7, gt=0, lt=1)  # a sample less likely than this is corrupt
