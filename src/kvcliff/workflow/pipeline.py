@@ -92,7 +92,7 @@ class Pipeline:
 
     def started(self) -> None:
         # Snakemake's submission rate limit leaves a timer behind each job, and each timer starts another
-        # scheduling round every second, so a run's cost grows with its square. Only a cluster needs the limit.
+        # scheduling round every second, so a run's cost grows with its square. Only a cluster needs it.
         if self._workflow.local_exec:
             self._workflow.scheduler.job_rate_limiter = None
 
