@@ -107,7 +107,8 @@ def _share_cores(
 ) -> None:
     """Threads beyond the free cores slow torch severalfold, and `--cores` may be above the machine's."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cores = min(cores, int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or cores))
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    cores = min(cores, int(allowed)) if allowed.isdecimal() else cores
     targets = planner.config.targets
     local = [
         (run, job)
