@@ -11,6 +11,12 @@ def test_cells_go_to_their_device_and_the_oracle_to_a_large_node(study, tiny_lla
     config["oracle_resources"] = {"slurm_partition": "large", "mem_mb": 20000}
     study.write(config)
 
+    plugins, pins = study.root.parent / "plugins", REPOSITORY / "envs/slurm.txt"
+    study.run(
+        "uv", "pip", "install", "--python", sys.executable, "--no-deps", "--target", plugins, "-r", pins
+    )
+    study.env["PYTHONPATH"] = str(plugins)
+
     # This cluster keeps no accounts.
     options = (
         "--slurm-no-account",
