@@ -1,4 +1,8 @@
+import sys
+
 import pytest
+
+from support.programs import REPOSITORY
 from support.study import replay_config
 
 
