@@ -102,7 +102,7 @@ def report(label: str, value: float, limit: float | None = None) -> bool:
 
 def idle_runs(scratch: Path) -> list[bool]:
     empty = scratch / "empty"
-    empty.mkdir()
+    shutil.copytree(shipped("profiles"), empty / "profiles")  # the default scheduler would slow it
     (empty / "Snakefile").write_text("rule all:\n    input: []\n")
     met, judging = [], {}
     for cells, builds, limit in ((1000, 1, 2), (500, 20, 4), (10_000, 1, 4)):

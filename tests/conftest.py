@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from kvcliff.folders import build_once
 from support.programs import REPOSITORY
 from support.study import Study
 from support.tiny import write_tiny_llama
-
-from kvcliff.folders import build_once
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

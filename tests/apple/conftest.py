@@ -1,4 +1,5 @@
 import pytest
+
 from support.apple_rig import TEAM, Rig, swift_binaries
 
 

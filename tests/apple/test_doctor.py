@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+
 from support.apple_rig import OTHER_PHONE, PHONE
 
 

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+
 from support.apple_rig import MAC, TEAM
 
 pytestmark = pytest.mark.slow

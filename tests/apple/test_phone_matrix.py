@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+
 from support.apple_rig import PHONE, TEAM, healthy_tokens
 from support.sshd import ssh_host
 from support.study import Study

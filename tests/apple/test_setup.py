@@ -4,6 +4,7 @@ import pty
 import subprocess
 
 import pytest
+
 from support.apple_rig import OTHER_PHONE, PHONE, TEAM
 
 pytestmark = pytest.mark.slow

@@ -2,9 +2,9 @@ import re
 import subprocess
 
 import pytest
-from support.apple_rig import healthy_tokens, swift_command
 
 from kvcliff.locks import held
+from support.apple_rig import healthy_tokens, swift_command
 
 pytestmark = pytest.mark.slow
 

@@ -1,10 +1,10 @@
 import shutil
 
 import pytest
-from support.archives import PRIVATE, write_study
-from support.study import Study
 
 from kvcliff.folders import build_once
+from support.archives import PRIVATE, write_study
+from support.study import Study
 
 
 @pytest.fixture(scope="session")

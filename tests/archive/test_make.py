@@ -6,13 +6,13 @@ import zipfile
 import bagit
 import pytest
 import yaml
-from support.archives import PRIVATE, contents
-from support.study import replay_config
 
 from kvcliff.archive.verify import verify
 from kvcliff.config.load import load_config
 from kvcliff.files import write_json
 from kvcliff.project import Project
+from support.archives import PRIVATE, contents
+from support.study import replay_config
 
 pytestmark = pytest.mark.slow
 

@@ -1,11 +1,11 @@
 import pytest
 import yaml
-from support.tables import run, table_of
 
 from kvcliff.archive import bug_report
 from kvcliff.archive.privacy import ConfigText, Scrubber
 from kvcliff.project import Project
 from kvcliff.records import Record
+from support.tables import run, table_of
 
 
 def test_redaction_keeps_different_names_apart_and_records_valid():

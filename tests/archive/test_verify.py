@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.archives import contents, pack
-from support.study import Study, replay_config
 
 from kvcliff.archive import bag
 from kvcliff.archive.verify import verify
 from kvcliff.errors import KvcliffError
+from support.archives import contents, pack
+from support.study import Study, replay_config
 
 FORMAT_1 = Path(__file__).with_name("fixtures") / "format-1.zip"
 

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+
 from support.programs import needs, needs_root
 from support.waiting import wait_until
 

@@ -1,12 +1,12 @@
 import json
 
 import pytest
-from support.programs import REPOSITORY
 
 from kvcliff import limits
 from kvcliff.config.load import load_config, load_targets
 from kvcliff.errors import KvcliffError
 from kvcliff.project import Project
+from support.programs import REPOSITORY
 
 CONFIG = """\
 models:

@@ -1,8 +1,8 @@
 import pytest
-from support.coreai_bundles import exported
 
 from kvcliff.config.probe import ProbeShape
 from kvcliff.probes.checkpoint import write_probe
+from support.coreai_bundles import exported
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Core AI through the real snakemake, with a probe model."""
 
 import pytest
+
 from support.coreai_bundles import b2_python
 
 pytestmark = pytest.mark.slow

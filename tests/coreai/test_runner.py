@@ -8,13 +8,13 @@ import venv
 
 import psutil
 import pytest
-from support.coreai_bundles import b2_python, cpu_request, cpu_runner, exported, run_on_cpu
 
 from kvcliff.config.probe import ProbeShape
 from kvcliff.errors import EXIT_NOT_SET_UP
 from kvcliff.probes.checkpoint import write_probe
 from kvcliff.probes.prompt import probe_prompt
 from kvcliff.protocol import Probe
+from support.coreai_bundles import b2_python, cpu_request, cpu_runner, exported, run_on_cpu
 
 pytestmark = pytest.mark.slow
 

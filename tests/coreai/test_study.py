@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+
 from support.programs import REPOSITORY
 from support.study import Study
 

@@ -1,7 +1,7 @@
 import pytest
-from support.tables import run, table_of
 
 from kvcliff import diff
+from support.tables import run, table_of
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
+
 from support.coreai_bundles import asset_of, exported, logits_along
 
 pytestmark = pytest.mark.slow

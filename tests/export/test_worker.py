@@ -4,13 +4,13 @@ import subprocess
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from support.coreai_bundles import b2_python, export_job, exported
-from support.programs import REPOSITORY
 
 from kvcliff.config.probe import ProbeShape
 from kvcliff.errors import KvcliffError
 from kvcliff.launch import module_command
 from kvcliff.probes.checkpoint import write_probe
+from support.coreai_bundles import b2_python, export_job, exported
+from support.programs import REPOSITORY
 
 
 @pytest.fixture

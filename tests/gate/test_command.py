@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from support.computing import ComputingPhone
 from support.study import replay_config
 

@@ -1,10 +1,10 @@
 import json
 
 import pytest
-from support.study import replay_config
 
 from kvcliff.imports.intake import keep, receive
 from kvcliff.secondhand import entries
+from support.study import replay_config
 
 
 def files_in(folder):

@@ -1,13 +1,13 @@
 import dataclasses
 
 import pytest
-from support.programs import REPOSITORY
 
 from kvcliff import secondhand
 from kvcliff.config.load import load_config
 from kvcliff.config.reported import Report
 from kvcliff.errors import KvcliffError
 from kvcliff.project import Project
+from support.programs import REPOSITORY
 
 
 @pytest.fixture

@@ -4,11 +4,11 @@ import io
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.tables import run, table_of
 
 from kvcliff.imports.formats import read_text
 from kvcliff.imports.reading import Unreadable
 from kvcliff.reports import data, markdown
+from support.tables import run, table_of
 
 
 def columns(claims, *names):

@@ -8,6 +8,7 @@ import zipfile
 
 import pytest
 from packaging.requirements import Requirement
+
 from support import tiny
 from support.programs import REPOSITORY
 from support.study import Study, replay_config

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+
 from support.programs import REPOSITORY, needs_path
 from support.study import replay_config
 

@@ -5,7 +5,6 @@ import random
 import pytest
 import torch
 import transformers
-from support import tiny
 
 from kvcliff.judge.policy import Policy
 from kvcliff.judge.sampling import unlikely_from
@@ -13,6 +12,7 @@ from kvcliff.oracle.data import Score
 from kvcliff.oracle.loading import load_fp32
 from kvcliff.oracle.scoring import Oracle
 from kvcliff.records import ModelFacts
+from support import tiny
 
 FACTS = ModelFacts(bundle_id="", precision="fp32", vocab_size=tiny.VOCABULARY)
 

@@ -9,13 +9,13 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from support import tiny
 
 from kvcliff.errors import KvcliffError
 from kvcliff.launch import module_command
 from kvcliff.oracle import loading, worker
 from kvcliff.oracle.data import Reference, Score
 from kvcliff.oracle.scoring import CHUNK, Oracle
+from support import tiny
 
 SIZES = {"vocab_size": 96, "initializer_range": 0.3, "bos_token_id": None, "eos_token_id": None}
 BLOCKS = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}

@@ -5,6 +5,7 @@ import socket
 import subprocess
 
 import pytest
+
 from support import hub_server
 from support.hub_server import REPO
 from support.study import replay_config

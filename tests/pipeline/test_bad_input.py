@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from support import tiny
 from support.study import replay_config
 

@@ -9,6 +9,7 @@ import subprocess
 import time
 
 import pytest
+
 from support.programs import needs
 from support.study import Study, replay_config
 from support.waiting import is_alive, kill_group, wait_until

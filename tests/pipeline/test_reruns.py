@@ -6,6 +6,7 @@ import shutil
 import sys
 
 import pytest
+
 from support import tiny
 from support.programs import REPOSITORY
 from support.study import replay_config

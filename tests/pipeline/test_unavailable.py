@@ -1,6 +1,7 @@
 """A target that is away, broken or changing is never a verdict."""
 
 import pytest
+
 from support.study import replay_config
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+
 from support import tiny
 from support.study import replay_config
 from support.waiting import is_alive

@@ -1,13 +1,13 @@
 """What the prompts promise, checked on the real model."""
 
 import pytest
-from support import smollm2
 from tokenizers import Tokenizer
 
 from kvcliff.oracle.loading import load_fp32
 from kvcliff.oracle.scoring import Oracle
 from kvcliff.prompts.builtin import LONG_PROMPT, numbered_lines
 from kvcliff.prompts.fill import fill_prompt
+from support import smollm2
 
 
 @pytest.mark.slow

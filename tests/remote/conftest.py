@@ -1,6 +1,7 @@
 import os
 
 import pytest
+
 from support.sshd import ssh_host
 
 

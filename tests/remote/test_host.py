@@ -8,14 +8,14 @@ import sys
 
 import psutil
 import pytest
-from support.apple_rig import PROMPT_IDS, healthy_tokens
-from support.sshd import wait_until
 
 from kvcliff.config.targets import CommandTarget
 from kvcliff.hashing import device_hash
 from kvcliff.locks import held
 from kvcliff.machine.bundles import file_sizes
 from kvcliff.runners.commands import runner_command
+from support.apple_rig import PROMPT_IDS, healthy_tokens
+from support.sshd import wait_until
 
 pytestmark = pytest.mark.slow
 

@@ -1,7 +1,7 @@
 import pytest
-from support.chromium import Chromium
 
 from kvcliff.reports import html
+from support.chromium import Chromium
 
 
 @pytest.fixture(scope="session")

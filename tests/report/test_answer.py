@@ -1,7 +1,7 @@
 import pytest
-from support.tables import run, table_of
 
 from kvcliff.reports.html import answer
+from support.tables import run, table_of
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 from junitparser import JUnitXml
-from support.tables import run, table_of
 
 from kvcliff.reports import junit
+from support.tables import run, table_of
 
 
 def parsed(table):

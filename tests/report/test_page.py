@@ -1,10 +1,10 @@
 import re
 
 import pytest
-from support.tables import run, table_of
 
 from kvcliff.imports.intake import keep, receive
 from kvcliff.reports.html import cells
+from support.tables import run, table_of
 
 pytestmark = pytest.mark.slow  # Chromium takes seconds to start
 

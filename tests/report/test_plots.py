@@ -1,10 +1,10 @@
 import json
 
 import pytest
-from support.tables import run, table_of
 
 from kvcliff.files import write_atomic
 from kvcliff.reports import plots
+from support.tables import run, table_of
 
 
 @pytest.mark.slow

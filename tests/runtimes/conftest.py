@@ -2,10 +2,10 @@ import json
 import subprocess
 
 import pytest
-from support import tiny
 
 from kvcliff.protocol import Probe, Request, Result
 from kvcliff.runners.commands import runner_command
+from support import tiny
 
 
 class Runner:

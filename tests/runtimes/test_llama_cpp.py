@@ -3,12 +3,12 @@ import shutil
 
 import psutil
 import pytest
-from support import smollm2, tiny
-from support.gguf_files import write_gguf
-from support.programs import REPOSITORY, needs_path
 
 from kvcliff.config.targets import LlamaCppTarget
 from kvcliff.errors import EXIT_NOT_SET_UP
+from support import smollm2, tiny
+from support.gguf_files import write_gguf
+from support.programs import REPOSITORY, needs_path
 
 
 @pytest.fixture(scope="module")

@@ -2,11 +2,11 @@ import shutil
 import sys
 
 import pytest
-from support import tiny
 
 from kvcliff.config.targets import TorchTarget
 from kvcliff.errors import EXIT_NOT_SET_UP, NotSetUp
 from kvcliff.runners import torch as torch_runner
+from support import tiny
 
 CPU = {"dtype": "fp32", "device": "cpu"}
 

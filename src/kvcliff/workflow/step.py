@@ -1,5 +1,7 @@
 """What each rule calls: `python -m kvcliff.workflow.step STAGE BATCH [NAME]`."""
 
+import atexit
+import gc
 import json
 import os
 import signal
@@ -16,6 +18,9 @@ def main(stage: str, batch_id: str, name: str = "") -> None:
         problems = json.loads(batch.summary.read_bytes())["problems"]
         sys.exit(f"The tables are written, but the run has {len(problems)} problem(s)." if problems else 0)
 
+    if stage == "cell":  # it builds little but imports, and runs thousands of times
+        gc.disable()
+        atexit.register(gc.freeze)
     # Looking for plugins reads the metadata of every installed package, in each cell's job.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
     from kvcliff.workflow.stages import STAGES
