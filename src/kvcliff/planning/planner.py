@@ -153,7 +153,7 @@ class Planner:
         if cell.settings.compile_cache == "evicted" and not state.compile_cache:
             return StudyCell(cell=cell, note=f"Target {cell.target} has no compile cache to evict.")
         # Taking a planted fault away must not turn its runs into measured ones.
-        planted = state.planted or target.planted or getattr(target, "fault", None)
+        planted = target_facts(target, state).planted
         name = f"{cell.target}\0planted" if planted else cell.target
         return StudyCell(cell=cell, key=cell_key(model.facts.bundle_id, name, prompt_key, cell.settings))
 
