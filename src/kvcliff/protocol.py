@@ -9,6 +9,7 @@ PROTOCOL = 1
 Strategy = Literal["fixed", "growing"]
 CompileCache = Literal["warm", "evicted"]
 Engine = Literal["pipelined", "sequential"]
+Count = Annotated[int, Field(ge=0)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -26,6 +27,11 @@ class Probe(BaseModel):
     device_model: str | None = None  # a product name such as iPhone18,1; safe to share
     private: list[str] = []  # names and serials to remove from the log
     planted: bool = False  # a simulated device or a deliberate fault: never `measured`
+    label: str | None = None  # the build's name as people know it, such as b9222; in no key
+    facts: dict[str, str] = {}  # further facts of identity, such as the GPU and its driver
+    settings: list[str] | None = None  # the built-in settings that it honours, where not all
+    strategies: Annotated[list[Strategy], Field(min_length=1)] | None = None
+    cache: Literal["static", "dynamic"] | None = None  # dynamic: it binds no capacity
 
 
 class Request(BaseModel):
@@ -44,6 +50,21 @@ class Request(BaseModel):
     turns: int
 
 
+class GpuUse(BaseModel):
+    """What the GPU did in one run. None means that the runner could not see it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    allocated_bytes: Count | None = None  # the peak
+    recommended_bytes: Count | None = None
+    failed_buffers: Count | None = None
+    first_error: str | None = None
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.failed_buffers or self.first_error)
+
+
 class Result(BaseModel):
     protocol: Literal[1]
     run_id: str
@@ -55,7 +76,8 @@ class Result(BaseModel):
     decode_s: Seconds | None = None
     message: str | None = None
     turns: int | None = None  # how many turns really ran
-    details: dict[str, JsonValue] = {}  # thermal state, free memory, time per token, GPU errors
+    gpu: GpuUse | None = None
+    details: dict[str, JsonValue] = {}  # thermal state, free memory, time per token
 
 
 def first_problem(error: ValidationError) -> str:

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 from kvcliff.hashing import key_of
-from kvcliff.protocol import PROTOCOL, CompileCache, Engine, Strategy
+from kvcliff.protocol import PROTOCOL, CompileCache, Engine, GpuUse, Strategy
 
 RECORD_FORMAT = 1
 
@@ -124,6 +124,7 @@ class Record(Frozen):
     decode_s: float | None = None
     turns: int | None = None
     message: str = ""
+    gpu: GpuUse | None = None
     details: dict[str, JsonValue] = {}
     log_sha256: str = ""
     kvcliff: str = ""

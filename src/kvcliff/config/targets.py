@@ -14,6 +14,7 @@ class TargetBase(Section):
     probe_timeout_s: float = Field(default=60, gt=0, le=86400)
     bandwidth_gb_s: float | None = Field(default=None, gt=0)
     required: bool = False
+    label: Name | None = None  # what to call its build
     reference: Name | None = None
     planted: bool = False  # a control with a deliberate fault, which must not pass
     host: Line | None = None

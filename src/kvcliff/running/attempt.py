@@ -146,6 +146,7 @@ def _record(task: RunTask, ticket: Ticket, spool: Spool, log: str, state: Target
     if isinstance(result, Result) and _ended_well(ending):
         fields = result.model_dump(exclude={"protocol", "run_id"})
         fields["message"] = redact((result.message or "")[:2000], state.private)
+        fields["gpu"] = result.gpu and redact_values(result.gpu.model_dump(), state.private)
         fields["details"] = redact_values(result.details, state.private)
     else:
         hung = ending.timed_out or ending.returncode == EXIT_HUNG

@@ -1,16 +1,15 @@
 """Gathering the ledger's records into one case for each cell and target identity."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from kvcliff.judge.case import Case
-from kvcliff.oracle.data import Reference, Score
-from kvcliff.oracle.jobs import Ids, Wanted, reference_length
-from kvcliff.oracle.store import PUBLISHED, OracleStore, reference_name, score_name
+from kvcliff.oracle.store import OracleStore
 from kvcliff.planning.snapshot import Snapshot, StudyCell, StudyModel
 from kvcliff.records import Cell, ModelFacts, Record
+from kvcliff.tables.oracle_answers import consult
 
 
 @dataclass(frozen=True)
@@ -67,15 +66,7 @@ def _case(
         target_facts = target_facts.model_copy(
             update={"planted": planted, "control": last.target_facts.control}
         )
-    libraries = model.libraries if model else None
-    scores: dict[Ids, Score] = {}
-    if facts.source_id:
-        reference = store.get(Reference, facts.source_id, reference_name(last.prompt_ids), libraries)
-        for output in _outputs_to_score(records, facts, reference):
-            if score := store.get(Score, facts.source_id, score_name(last.prompt_ids, output), libraries):
-                scores[output] = score
-    else:
-        reference = _published(model, facts, last.prompt_ids, store)
+    reference, scores = consult(store, model, facts, records)
     return Case(
         target=cell.target,
         identity=last.identity,
@@ -96,42 +87,3 @@ def _model_of(snapshot: Snapshot, name: str, recorded: ModelFacts) -> tuple[Stud
     if model and model.facts and model.facts.bundle_id == recorded.bundle_id:
         return model, model.facts
     return None, recorded
-
-
-def _published(
-    model: StudyModel | None, facts: ModelFacts, prompt_ids: Ids, store: OracleStore
-) -> Reference | None:
-    if model:
-        return dict(published_references(model)).get(prompt_ids)
-    return store.get(Reference, facts.bundle_id, reference_name(prompt_ids), PUBLISHED)
-
-
-def published_references(model: StudyModel) -> Iterator[tuple[Ids, Reference]]:
-    for each in model.published.references if model.published else ():
-        credit = model.published and model.published.credit
-        reference = Reference(token_ids=tuple(each.token_ids), margins=tuple(each.margins), credit=credit)
-        yield tuple(each.prompt_ids), reference
-
-
-def _outputs_to_score(records: Iterable[Record], facts: ModelFacts, reference: Reference | None) -> set[Ids]:
-    def scorable(record: Record) -> bool:
-        ids = record.token_ids
-        if not ids or (reference and reference.token_ids[: len(ids)] == ids):
-            return False
-        return min(ids) >= 0 and max(ids) < (facts.vocab_size or 1 << 31)
-
-    return {record.token_ids for record in records if record.status == "ok" and scorable(record)}
-
-
-def wanted_from(source_id: str, libraries: str, cases: Iterable[Case], store: OracleStore) -> Wanted:
-    """What this source's oracle has yet to say. For an old build, any library version will do."""
-    wanted = Wanted()
-    for case in (case for case in cases if case.model_facts.source_id == source_id):
-        version = libraries if case.target_is_current else None
-        has_output = any(record.token_ids for record in case.records)
-        if has_output and not store.has(source_id, reference_name(case.prompt_ids), version):
-            wanted.references[case.prompt_ids] = reference_length(case.prompt_ids, case.model_facts.context)
-        for output in _outputs_to_score(case.records, case.model_facts, case.reference):
-            if not store.has(source_id, score_name(case.prompt_ids, output), version):
-                wanted.scores.add((case.prompt_ids, output))
-    return wanted

@@ -17,9 +17,9 @@ from kvcliff.project import Project
 from kvcliff.records import Record
 from kvcliff.reports import data, html, junit, markdown, metrics, plots, terminal
 from kvcliff.rows import Table
-from kvcliff.tables.cases import published_references, wanted_from
 from kvcliff.tables.envelope import envelopes
 from kvcliff.tables.freshness import Summary, fingerprint, stamp
+from kvcliff.tables.oracle_answers import published_references, wanted_from
 from kvcliff.tables.problems import problems_of
 from kvcliff.tables.tabulate import tabulate
 

@@ -7,7 +7,8 @@ from kvcliff.oracle.store import OracleStore
 from kvcliff.planning.snapshot import Snapshot
 from kvcliff.project import Project
 from kvcliff.records import Record
-from kvcliff.tables.cases import cases_of, wanted_from
+from kvcliff.tables.cases import cases_of
+from kvcliff.tables.oracle_answers import wanted_from
 
 
 def score(

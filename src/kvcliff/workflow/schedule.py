@@ -11,7 +11,8 @@ from kvcliff.planning.planner import Planner
 from kvcliff.planning.snapshot import Snapshot
 from kvcliff.records import Record
 from kvcliff.reports.escape import for_terminal
-from kvcliff.tables.cases import cases_of, wanted_from
+from kvcliff.tables.cases import cases_of
+from kvcliff.tables.oracle_answers import wanted_from
 from kvcliff.workflow.batch import Job
 
 TABLES = "tables/all"
