@@ -10,7 +10,10 @@ from kvcliff.config.base import AnyCase, Positions, Section
 class ExportOptions(Section):
     dtype: Annotated[Literal["fp32", "fp16"], AnyCase] = "fp32"  # of activations, state and logits
     attention: Annotated[Literal["native", "fp32"], AnyCase] = "native"
-    weights: Annotated[Literal["native", "int8"], AnyCase] = "native"  # int8 in blocks of 32
+    weights: Annotated[Literal["native", "int8", "int4"], AnyCase] = "native"  # whole numbers in blocks of 32
+    ops: Annotated[Literal["plain", "composite"], AnyCase] = "plain"  # composite: named SDPA, RoPE, RMSNorm
+    state_writes: Annotated[Literal["per-step", "per-layer"], AnyCase] = "per-step"
+    query: Annotated[Literal["one", "dynamic"], AnyCase] = "one"  # how many tokens a step takes
     min_capacity: Positions | None = None  # the declared range of the KV length
     max_capacity: Positions | None = None
     fixed_capacity: Positions | None = None  # a static KV length
