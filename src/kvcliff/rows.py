@@ -57,6 +57,7 @@ class Row:
     bundle_id: str | None = None
     cell_key: str | None = None
     source: str | None = None  # where a second-hand row comes from
+    other_columns: str | None = None  # of an imported table, where kvcliff has none for them: a JSON object
 
 
 @dataclass(frozen=True, slots=True)
