@@ -1,11 +1,15 @@
 import json
 import shutil
 
+import numpy as np
 import psutil
 import pytest
 
 from kvcliff.config.targets import LlamaCppTarget
 from kvcliff.errors import EXIT_NOT_SET_UP
+from kvcliff.runners.llama_build import build_names
+from kvcliff.runners.llama_cpp import generate
+from kvcliff.runners.llama_server import Server, started
 from support import smollm2, tiny
 from support.gguf_files import write_gguf
 from support.programs import REPOSITORY, needs_path
@@ -42,6 +46,22 @@ def test_the_arguments_are_part_of_the_identity(runner, server):
     assert plain.runtime.startswith("llama.cpp ") and not plain.compile_cache
 
 
+def test_it_declares_what_it_has_and_names_its_build(runner, server, tmp_path):
+    (tmp_path / "linked").symlink_to(server)
+    probe = runner(target("./linked")).probe()
+    assert (probe.label, probe.strategies) == ("b9222", ["fixed"])
+    assert set(probe.settings) == {"temperature", "ballast_mib", "turns"}
+    assert probe.facts["package"].startswith("9222 ")
+    assert (probe.runner, "9222" in probe.runtime) == ("1", False), "recorded cells would run again"
+
+
+@pytest.mark.parametrize(
+    ("version", "label"), [("6441 (4f63cd70)", "b6441"), ("1 (3c585b3)", None), ("0 (unknown)", None)]
+)
+def test_a_build_from_source_is_named_by_its_number(tmp_path, version, label):
+    assert build_names(str(tmp_path / "bin" / "llama-server"), version).get("label") == label
+
+
 @pytest.mark.parametrize("turns", [1, 3])
 def test_it_reads_past_an_end_of_sequence_and_leaves_no_server(runner, server, bundle, tiny_llama, turns):
     result = runner(target(server)).run(bundle, capacity=300, tokens=12, turns=turns)
@@ -50,8 +70,53 @@ def test_it_reads_past_an_end_of_sequence_and_leaves_no_server(runner, server, b
     assert not [each for each in psutil.process_iter(["cmdline"]) if str(bundle) in str(each.info["cmdline"])]
 
 
-def test_it_fills_the_cache_to_the_last_position(runner, server, bundle):
-    assert len(runner(target(server)).run(bundle, capacity=256, tokens=252).token_ids) == 252
+@pytest.fixture(scope="module")
+def running(server, bundle):
+    with started(server, bundle / "tiny.gguf", 256) as each:
+        yield each
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+@pytest.mark.parametrize(("tokens", "turns"), [(252, 1), (252, 2), (24, 2), (2, 2), (1, 1)])
+def test_it_fills_the_cache_to_the_last_position(running, request_for, tokens, turns, temperature):
+    prompt = (tiny.PROMPT_IDS * 64)[: 256 - tokens]
+    asked = request_for("", prompt_ids=prompt, tokens=tokens, turns=turns, temperature=temperature)
+    result = generate(running, asked)
+    assert (len(result["token_ids"]), result["turns"], result["bound_capacity"]) == (tokens, turns, 256)
+
+
+def test_a_second_turn_goes_on_from_the_cache(running, request_for, monkeypatch):
+    answers, complete = [], Server.complete
+    monkeypatch.setattr(Server, "complete", lambda *given: answers.append(complete(*given)) or answers[-1])
+    generate(running, request_for("", prompt_ids=tiny.OTHER_PROMPT_IDS * 30, tokens=8, turns=2))
+    assert {answer["timings"]["prompt_n"] for answer in answers[1:]} == {1}
+
+
+def test_it_draws_from_the_whole_distribution_whatever_the_defaults(server, bundle, tiny_llama):
+    import torch
+    import transformers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny_llama)
+    logits = model(torch.tensor([tiny.PROMPT_IDS])).logits[0, -1].detach()
+    expected = 600 * torch.softmax(logits / 3, -1).numpy()
+    defaults = ["--top-k", "5", "--min-p", "0.3", "--mirostat", "2", "--dynatemp-range", "2"]
+    with started(server, bundle / "tiny.gguf", 256, defaults) as each:
+        drawn = [each.complete(tiny.PROMPT_IDS, 1, 3)["tokens"][0] for _ in range(600)]
+    chi_square = ((np.bincount(drawn, minlength=tiny.VOCABULARY) - expected) ** 2 / expected).sum()
+    assert chi_square < 3 * tiny.VOCABULARY  # a true sampler averages a third of this
+
+
+def test_output_that_is_not_utf_8_keeps_its_tokens(runner, server, bundle, tiny_llama, tmp_path):
+    source = shutil.copytree(bundle.parent / "source", tmp_path / "source")
+    answer = tiny.answer(tiny_llama)
+    words = (source / "tokenizer.json").read_text()
+    for token, byte in ((answer[0], "ÿ"), (answer[1], "¿"), (answer[11], "â")):  # the last is cut short
+        words = words.replace(f'"w{token}"', json.dumps(byte))
+    (source / "tokenizer.json").write_text(words)
+    result = runner(target(server)).run(
+        write_gguf(source, tmp_path / "b" / "m.gguf", "f16").parent, tokens=12
+    )
+    assert (result.status, result.token_ids) == ("ok", answer[:12])
 
 
 def test_the_capacity_is_observed_not_assumed(runner, server, bundle):

@@ -12,7 +12,10 @@ import time
 from pathlib import Path
 
 from kvcliff.errors import KvcliffError, NotSetUp
-from kvcliff.runners.llama_server import Rejected, Server, started
+from kvcliff.files import listing
+from kvcliff.pins.gguf import model_to_load
+from kvcliff.runners.llama_build import build_names
+from kvcliff.runners.llama_server import Failed, Rejected, Server, started
 from kvcliff.runners.program import Json, refused, serve, turn_lengths
 from kvcliff.runners.this_machine import machine_identity
 
@@ -20,7 +23,6 @@ VERSION = "1"  # raise it when results could change
 
 _DEFAULT_SERVER = "llama-server"
 _STUDY_SERVER = ".venvs/llama-cpp/bin/llama-server"  # where envs/llama-cpp.yaml is installed
-_LATER_SHARD = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.gguf$")
 
 
 def _program(options: Json) -> str:
@@ -50,20 +52,26 @@ def probe(options: Json) -> Json:
         "runtime": f"llama.cpp {version[1].strip()} {shlex.join(options['args'])}".strip(),
         "runner": VERSION,
         "compile_cache": False,
+        "settings": ["temperature", "ballast_mib", "turns"],
+        "strategies": ["fixed"],
+        **build_names(program, version[1].strip()),
     }
 
 
 def run(options: Json, request: Json) -> Json:
-    files = sorted(Path(request["bundle"]).rglob("*.gguf"))
-    models = [path for path in files if not _LATER_SHARD.search(path.name)]
-    if len(models) != 1:
-        return refused(f"The model's `bundle` must be a folder with one .gguf model; it has {len(models)}.")
+    bundle = Path(request["bundle"])
+    try:
+        model = bundle / model_to_load(listing(bundle), "the bundle")
+    except KvcliffError as error:
+        return refused(str(error))
     if request["strategy"] != "fixed":
         return refused("llama.cpp binds its whole cache at the start. Use `strategy: fixed`.")
     ballast = b"\1" * (request["ballast_mib"] << 20)
-    with started(_program(options), models[0], request["capacity"], options["args"]) as server:
+    with started(_program(options), model, request["capacity"], options["args"]) as server:
         try:
             return {**generate(server, request), "details": {"ballast_mib": len(ballast) >> 20}}
+        except Failed as error:
+            raise KvcliffError(f"llama-server failed during the run: {error}") from error
         except Rejected as error:
             return refused(f"llama-server answered {error}")
         except (OSError, http.client.HTTPException) as error:

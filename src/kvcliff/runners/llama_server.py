@@ -18,10 +18,19 @@ from kvcliff.errors import KvcliffError
 from kvcliff.runners.program import Json
 
 _LOOPBACK = "127.0.0.1"
+# The server parses even a plain completion as a chat reply, and answers HTTP 500 to output that is not
+# UTF-8, which is just what a corrupt run gives. This parser reads nothing. Older builds ignore the field.
+_NO_PARSER = json.dumps({"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0})
+# The judge expects draws from the whole distribution. A GGUF's metadata can switch on the last two.
+_TEMPERATURE_ONLY = {"samplers": ["temperature"], "mirostat": 0, "dynatemp_range": 0}
 
 
 class Rejected(Exception):
     """The server answered a request with an error."""
+
+
+class Failed(Rejected):
+    """The error is the server's own, such as a failed computation, and no refusal of the request."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,8 @@ class Server:
             connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
             response = connection.getresponse()
             text = response.read().decode(errors="replace")
+        if response.status >= http.client.INTERNAL_SERVER_ERROR:
+            raise Failed(text[:500])
         if response.status != http.client.OK:
             raise Rejected(text[:500])
         answer: Json = json.loads(text)
@@ -53,7 +64,8 @@ class Server:
                 "prompt": list(ids),
                 "n_predict": tokens,
                 "temperature": temperature,
-                "samplers": ["temperature"],
+                **_TEMPERATURE_ONLY,
+                "chat_parser": _NO_PARSER,
                 "cache_prompt": True,
                 "return_tokens": True,
             },
