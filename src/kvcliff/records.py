@@ -10,6 +10,7 @@ from kvcliff.protocol import PROTOCOL, CompileCache, Engine, GpuUse, Strategy
 RECORD_FORMAT = 1
 
 Precision = Literal["fp32", "fp16", "int8", "int4"]
+RopeFactors = Literal["by-position", "by-capacity", "short", "long"]  # when LongRoPE takes its long ones
 Status = Literal["ok", "refused", "crashed", "hung"]
 
 _IDENTITY_WORDS = {
@@ -89,6 +90,7 @@ class ModelFacts(Frozen):
     eos_ids: tuple[int, ...] = ()
     bytes_per_token: float | None = None
     variant_of: str | None = None
+    rope_factors: RopeFactors = "by-position"
 
 
 class TargetFacts(Frozen):
