@@ -8,6 +8,7 @@ from pathlib import Path
 from kvcliff.errors import KvcliffError
 from kvcliff.folders import build_once
 from kvcliff.hashing import KEY_LENGTH
+from kvcliff.pins.local import local_folder
 from kvcliff.pins.manifest import Manifest, manifest_of
 from kvcliff.pins.origin import Origin
 from kvcliff.pins.stored import keep_pin, read_pin
@@ -17,7 +18,7 @@ from kvcliff.project import Project
 def fetch(project: Project, origin: Origin) -> tuple[Path, Manifest]:
     """The folder with all the files, checked. Once they are here this needs no network."""
     if origin.dir:
-        return _local(project, origin, project.path(origin.dir))
+        return _local(project, origin, local_folder(project, origin.dir))
     folder = folder_if_here(project, origin)
     if folder is None:
         print(f"Downloading {origin.label}", file=sys.stderr, flush=True)
@@ -31,7 +32,7 @@ def fetch(project: Project, origin: Origin) -> tuple[Path, Manifest]:
 
 def folder_if_here(project: Project, origin: Origin) -> Path | None:
     if origin.dir:
-        return project.path(origin.dir)
+        return local_folder(project, origin.dir)
     folder = (
         project.bundles / origin.id if origin.role == "bundle" else _source_link(project, origin).resolve()
     )
@@ -45,21 +46,22 @@ def small_file(project: Project, origin: Origin, name: str) -> Path:
         return folder / name
     from kvcliff.pins import hub
 
-    return hub.download(str(origin.repo), str(origin.commit), hub.in_repository(origin.path, name))
+    file = str(origin.repo), str(origin.commit), hub.in_repository(origin.path, name)
+    return hub.cached(*file) or hub.download(*file)
 
 
 def _local(project: Project, origin: Origin, folder: Path) -> tuple[Path, Manifest]:
     manifest = manifest_of(folder, project.hash_cache)
     if manifest.sha256[:KEY_LENGTH] != origin.id:
         raise KvcliffError(f"The folder {folder} changed after the run was planned. Run again.")
-    keep_pin(project.pins / f"manifest-{origin.id}.json", manifest)
+    keep_pin(_manifest_pin(project, origin), manifest)
     return folder, manifest
 
 
 def _checked(project: Project, origin: Origin, folder: Path) -> Manifest:
     # A source lives in the shared Hugging Face cache, where other programs may add files.
     found = manifest_of(folder, project.hash_cache, origin.files if origin.role == "source" else None)
-    pin = project.pins / f"manifest-{origin.id}.json"
+    pin = _manifest_pin(project, origin)
     if found.files.keys() == set(origin.files):
         keep_pin(pin, found)
     remedy = f"Delete {folder} to download it again."
@@ -72,12 +74,21 @@ def _checked(project: Project, origin: Origin, folder: Path) -> Manifest:
     return found
 
 
+def _manifest_pin(project: Project, origin: Origin) -> Path:
+    return project.pins / f"manifest-{origin.id}.json"
+
+
 def _source_link(project: Project, origin: Origin) -> Path:
     return project.work / "sources" / origin.id
 
 
 def _download_source(project: Project, origin: Origin) -> Path:
-    paths = [small_file(project, origin, name) for name in origin.files]
+    from kvcliff.pins import hub
+
+    # What is in the shared cache already is held to the manifest, or to the Hub while there is none.
+    pinned = _manifest_pin(project, origin).exists()
+    files = [(str(origin.repo), str(origin.commit), hub.in_repository(origin.path, n)) for n in origin.files]
+    paths = [(pinned and hub.cached(*file)) or hub.download(*file) for file in files]
     link = _source_link(project, origin)
     link.parent.mkdir(parents=True, exist_ok=True)
     link.unlink(missing_ok=True)

@@ -11,6 +11,8 @@ from kvcliff.errors import KvcliffError
 from kvcliff.files import safe_name
 from kvcliff.folders import build_once
 from kvcliff.hashing import KEY_LENGTH, key_of
+from kvcliff.pins.gguf import shards_of, whole_model
+from kvcliff.pins.local import local_folder
 from kvcliff.pins.manifest import manifest_of
 from kvcliff.pins.origin import DESCRIPTORS, Origin, Role
 from kvcliff.pins.stored import keep_pin, read_pin
@@ -30,7 +32,9 @@ def resolve(project: Project, location: Location, role: Role, *, online: bool) -
     assert location.repo
     repo, revision = location.repo, location.revision or "main"
     path = "/".join(part for part in (location.path or "").split("/") if part not in ("", ".")) or None
-    pin = project.pins / f"{role}-{safe_name(repo)}-{key_of([repo, revision, path])}.json"
+    pin = (
+        project.pins / f"{role}-{safe_name(repo)}-{key_of([repo, revision, path, *_later_shards(path)])}.json"
+    )
     if not pin.exists():
         if not online:
             raise NotPinned(f"{repo} has not been pinned.")
@@ -38,13 +42,18 @@ def resolve(project: Project, location: Location, role: Role, *, online: bool) -
     return read_pin(pin, Origin)
 
 
+def _later_shards(path: str | None) -> list[str]:
+    """They are part of a pin's keys, so a pin of one shard alone is never taken for the whole model."""
+    return shards_of(path or "")[1:]
+
+
 def _from_hub(repo: str, revision: str, path: str | None, role: Role) -> Origin:
     from kvcliff.pins import hub
 
     commit, names = hub.commit_and_files(repo, revision)
     if path in names:  # one file, such as one of a repository's many GGUF quantisations
-        folder, _, name = path.rpartition("/")
-        identity, path, files = [repo, commit, path], folder or None, [name]
+        files = [shard.rpartition("/")[2] for shard in whole_model(path, names, f"The repository {repo}")]
+        identity, path = [repo, commit, path, *_later_shards(path)], path.rpartition("/")[0] or None
     else:
         identity, files = [repo, commit, path or ""], hub.files_under(names, path)
     if role == "source":
@@ -65,7 +74,7 @@ def _from_hub(repo: str, revision: str, path: str | None, role: Role) -> Origin:
 
 
 def _local(project: Project, configured: str, role: Role) -> Origin:
-    folder = project.path(configured)
+    folder = local_folder(project, configured) if role == "bundle" else project.path(configured)
     if not folder.is_dir():
         raise KvcliffError(f"There is no folder {folder}. Correct `dir`; it is relative to the study.")
     if project.results.resolve().is_relative_to(folder.resolve()):
