@@ -9,6 +9,7 @@ from kvcliff.errors import KvcliffError, NotSetUp
 from kvcliff.files import safe_name
 from kvcliff.hashing import key_of
 from kvcliff.pieces import keep_tokenizer
+from kvcliff.pins.gguf import model_to_load
 from kvcliff.planning.models import ResolvedModel, resolve_model
 from kvcliff.planning.snapshot import Snapshot, StudyCell, StudyModel, StudyTarget
 from kvcliff.project import Project
@@ -145,6 +146,8 @@ class Planner:
         model = self.models[cell.model]
         ids, prompt_key = self._prompt(cell)
         _check_fits(cell, len(ids), model.facts.context)
+        if target.runner == "llama-cpp":
+            model_to_load(model.recipe.origin.files, f"the bundle of model {cell.model}")
         if target.runner in _CORE_AI_RUNNERS and not model.is_core_ai:
             raise KvcliffError(
                 f"Target {cell.target} runs Core AI bundles, and model {cell.model} is not one. Give it "
