@@ -150,3 +150,30 @@ def test_the_default_config_holds_the_published_oracle(samples):
         published["oracle"]["gen_ids"],
     )
     assert reference.margins == pytest.approx(published["oracle"]["top2_margins"], abs=1e-5)
+
+
+def in_braces(keys):
+    return f"{CONFIG}  - {{model: small, target: cpu, prompt: capital, {keys}}}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (in_braces("capacity: 64, temperature: 0,7"), r"line 15: matrix\[1\].temperature: .*'0,7'"),
+        (in_braces("capacity: 2,048, tokens: 8"), r"capacity: .*'2,048'"),
+        (in_braces("capacity: [1,024, 2,048]"), r"capacity: .*'1,024'"),
+        (in_braces("capacity: 64, temperature: [0, 0,7]"), r"temperature: .*'0,7'"),
+        (in_braces("capacity: 64, 128"), r"capacity: a comma ends this value.*\[brackets\]"),
+        (in_braces("capacity: 64, tokens:8"), "tokens:8: write a key, a colon, a space"),
+        (CONFIG.replace("coreai-cpu}", "coreai-cpu, bandwidth_gb_s: 76,8}"), "bandwidth_gb_s: .*'76,8'"),
+        (CONFIG.replace("France is", "Fränce, they say, is"), "text: .*'they say'.* in quotes"),
+    ],
+)
+def test_a_comma_in_braces_never_cuts_a_value_short(load, text, said):
+    with pytest.raises(KvcliffError, match=said):
+        load(text)
+
+
+def test_lists_without_spaces_and_empty_keys_in_braces_still_load(load):
+    block = load(in_braces("capacity: [256,512], temperature: [0,1], tokens: , turns: 2,")).matrix[1]
+    assert (block.capacity, block.temperature, block.tokens) == ([256, 512], [0, 1], [24])

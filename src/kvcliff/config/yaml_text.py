@@ -1,6 +1,9 @@
 """YAML with every scalar kept as the text that was typed, and the line of every key."""
 
 import codecs
+import functools
+import itertools
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +16,7 @@ from kvcliff.errors import KvcliffError
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MAX_DEPTH = 40
 _TAG = "tag:yaml.org,2002:"
+_NO_COMMA = "expected a number with no comma: plain digits, and a decimal point for a fraction"
 
 Place = tuple[str | int, ...]
 
@@ -23,6 +27,7 @@ class Document:
     value: Any = None
     lines: dict[Place, int] = field(default_factory=dict)
     _nodes: int = 0
+    text: str = ""
 
     def error(self, place: Place, problem: str) -> KvcliffError:
         known = (place[:length] for length in range(len(place), 0, -1) if place[:length] in self.lines)
@@ -31,12 +36,49 @@ class Document:
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{_shown(part)}" for part in place)
         return KvcliffError(f"{self.name}{line}: {path[1:] + ': ' if path else ''}{problem}")
 
+    @functools.cached_property
+    def _not_keys(self) -> set[int]:
+        """Where a value stands after `{` or `,` with no colon behind it."""
+        pairs = itertools.pairwise(yaml.scan(self.text, _Loader))
+        return {
+            token.start_mark.index
+            for before, token in pairs
+            if isinstance(before, yaml.FlowMappingStartToken | yaml.FlowEntryToken)
+            and isinstance(token, yaml.ScalarToken)
+        }
+
+    def _check_commas(self, node: yaml.Node, place: Place) -> None:
+        """In braces and brackets a comma ends a value, so YAML reads `0,7` as 0 and a stray 7."""
+        if isinstance(node, yaml.SequenceNode):
+            for first, second in itertools.pairwise(node.value if node.flow_style else ()):
+                number = _split_number(first, second)
+                is_fraction = place[-1:] == ("temperature",) and re.fullmatch(r"[01],(?:[3-9]|\d\d+)", number)
+                if is_fraction or re.fullmatch(r"\d{1,3},0\d\d", number):
+                    raise self.error(place, f"{_NO_COMMA} (found {number!r}). For two values, add a space.")
+            return
+        for at, (key, value) in enumerate(node.value):
+            if value.value != "" or key.start_mark.index not in self._not_keys:
+                continue
+            self.lines[(*place, key.value)] = key.start_mark.line + 1
+            if not at or ":" in key.value:
+                raise self.error((*place, key.value), "write a key, a colon, a space and a value.")
+            name, start = node.value[at - 1]
+            self.lines[(*place, str(name.value))] = key.start_mark.line + 1
+            if number := _split_number(start, key):
+                raise self.error((*place, str(name.value)), f"{_NO_COMMA} (found {number!r:.60}).")
+            raise self.error(
+                (*place, str(name.value)),
+                f"a comma ends this value, and leaves {key.value!r:.60} with none. Put the text in quotes, "
+                "or several values in [brackets].",
+            )
+
     def convert(self, node: yaml.Node, place: Place) -> Any:
         self._nodes += 1
         if self._nodes > limits.CONFIG_NODES or len(place) > _MAX_DEPTH:
             raise self.error((), f"its aliases expand past the limit of {limits.CONFIG_NODES:,} values.")
         if isinstance(node, yaml.ScalarNode):
             return None if node.tag == _TAG + "null" else node.value
+        self._check_commas(node, place)
         if isinstance(node, yaml.SequenceNode):
             return [self.convert(item, (*place, index)) for index, item in enumerate(node.value)]
         own: dict[str, Any] = {}
@@ -55,6 +97,15 @@ class Document:
             else:
                 own[key.value] = self.convert(value, (*place, key.value))
         return inherited | own
+
+
+def _split_number(first: yaml.Node, second: yaml.Node) -> str:
+    """The two scalars as they were typed, if only a comma parts their digits. Otherwise empty."""
+    if not (isinstance(first, yaml.ScalarNode) and isinstance(second, yaml.ScalarNode)):
+        return ""
+    digits = first.value[-1:].isdigit() and second.value[:1].isdigit()
+    touching = second.start_mark.index == first.end_mark.index + 1
+    return f"{first.value},{second.value}" if digits and touching else ""
 
 
 def _shown(key: str) -> str:
@@ -103,7 +154,8 @@ def _hint(lines: list[str], index: int) -> str:
 
 
 def read_document(path: Path) -> Document:
-    document, text = Document(path.name), _text_of(path)
+    text = _text_of(path)
+    document = Document(path.name, text=text)
     try:
         _check_depth(text, document)
         root = yaml.compose(text, _Loader)
