@@ -2,13 +2,16 @@
 
 import contextlib
 import getpass
+import json
 import math
 import os
 import re
 import socket
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 REDACTED = "[redacted]"
 
@@ -18,20 +21,35 @@ _ANONYMOUS = {"root", "user", "admin", "runner", "test", "mobile", "localhost", 
 _DISTINCTIVE_LENGTH = 8
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_HOME_FOLDER = re.compile(r"(?:\\?/(?:Users|home)\\?/|\b[A-Z]:\\+Users\\+)[^/\\\s\"':,;)]+")
+_ESCAPE = r"\\{1,2}u[0-9a-fA-F]{4}"  # as in JSON, or in JSON within JSON
+_LETTER = rf"(?:[\w\u0300-\u036f\u3099\u309a]|{_ESCAPE})"  # macOS writes an accent as a character of its own
+_START = r"(?<![\w\u0300-\u036f])"
+_HOME_FOLDER = re.compile(rf"(?:\\?/(?:Users|home)\\?/|\b[A-Z]:\\+Users\\+)(?:[^/\\\s\"':,;)]|{_ESCAPE})+")
 _PRIVATE_SHAPES = re.compile(
     r"\bhf_[A-Za-z0-9]{8,}|\b(?:gh[pousr]|github_pat)_\w{20,}"
     r"|\b[\w-]{1,80}\.coredevice\.local\b"
     r"|\b[0-9A-Fa-f]{8}-[0-9A-Fa-f]{16}\b"  # a UDID
     r"|\b[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}\b"
-    r"|\b(?:[A-Z]\w{0,30} ){0,2}\w{1,30}(?:['\u2019]|\\u2019)s (?:iPhone|iPad|MacBook|iMac|Mac)\b"
     r"|(?<![\w.+-])[\w.+-]{1,64}@[A-Za-z][\w-]{0,62}(?:\.[\w-]{1,63}){0,5}\.[A-Za-z]{2,10}\b"
 )
+# Apple names a device, and its host, after its owner.
+_MACHINE = re.compile(r"iPhone|iPad|Mac|MBP|\.local\b")
+_OWNED_MACHINE = re.compile(
+    rf"{_START}(?:(?:[A-Z]{_LETTER}{{0,30}} ){{0,2}}{_LETTER}{{1,30}}(?:['\u2019]|\\{{1,2}}u2019)s"
+    r" (?:iPhone|iPad|MacBook|iMac|Mac)\b"
+    rf"|(?:{_LETTER}{{1,30}}-){{1,6}}(?:{_LETTER}{{1,30}}\.local\b"
+    r"|(?:MacBook|iMac|MBP|Mac-(?:mini|Studio|Pro)|(?<=s-)iP(?:hone|ad))\b[\w-]{0,30}(?:\.(?:local|lan)\b)?))"
+)
+_PRIVATE_LABEL = (
+    r"serial(?:[ _-]?(?:number|no))?|udid|ecid|imei|crashReporterKey"
+    r"|(?:device|host|computer|user)[ _-]?name|(?:access|auth|api|hf|hub|refresh|session)[_-]?token"
+    r"|password|api[_-]?key"
+)
+_LABEL_START = r"(?:(?<![^\W_])|(?-i:(?<=[a-z])(?=[A-Z])))"  # also in device_udid and hardwareUdid
+_PRIVATE_KEY = re.compile(rf"{_LABEL_START}(?:{_PRIVATE_LABEL})s?$", re.IGNORECASE)
 _LABELLED = re.compile(
-    r"(\bBearer +|\b(?:serial(?:[ _]?number)?|udid|ecid|device[ _]?name|crashReporterKey"
-    r"|(?:access|auth|api|hf|hub|refresh|session)_token|password|api[_-]?key)"
-    r"\\?[\"']? {0,3}[:=] {0,3}\\?[\"']?)"
-    r"(?:(?<=\")[^\"\\\n\[]{1,200}(?=\\?\")|[\w.~+/=-]{7,})",
+    rf"(\bBearer +|{_LABEL_START}(?:{_PRIVATE_LABEL})\\?[\"']? {{0,3}}[:=] {{0,3}}\\?[\"']?)"
+    rf"(?:(?<=\")(?:[^\"\\\n\[]|{_ESCAPE}){{1,200}}(?=\\?\")|(?<=')[^'\n\[]{{1,200}}(?=')|[\w.~+/=-]{{7,}})",
     re.IGNORECASE,
 )
 
@@ -41,18 +59,46 @@ def redact(text: str, private: Iterable[str] = ()) -> str:
     text = text.encode(errors="replace").decode()  # JSON can carry half of a surrogate pair
     text = _COLOUR.sub("", text)  # a code would hide where a word starts
     text = _without(_without_home_folders(text), [*private, *_own_secrets()])
-    return _LABELLED.sub(lambda match: match[1] + REDACTED, _PRIVATE_SHAPES.sub(REDACTED, text))
+    text = _PRIVATE_SHAPES.sub(REDACTED, text)
+    lines = (
+        _OWNED_MACHINE.sub(REDACTED, each) if _MACHINE.search(each) else each for each in text.split("\n")
+    )
+    return _LABELLED.sub(lambda match: match[1] + REDACTED, "\n".join(lines))
+
+
+def is_private_key(key: str) -> bool:
+    """Whether a value under this key, such as `serialNumber`, identifies a device or a person."""
+    return bool(_PRIVATE_KEY.search(key))
+
+
+def private_values(value: Any, is_private: bool = False) -> Iterator[str]:
+    """What a JSON value holds under private keys, and may repeat elsewhere without one."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from private_values(item, is_private_key(key))
+    elif isinstance(value, list):
+        for item in value:
+            yield from private_values(item, is_private)
+    elif is_private and len(str(value)) >= _DISTINCTIVE_LENGTH and str(value).lower() not in _ANONYMOUS:
+        yield str(value)
 
 
 def redact_values(value: Any, private: Sequence[str] = ()) -> Any:
-    """`redact` for every string in a JSON value. A number that JSON cannot hold becomes null."""
-    if isinstance(value, dict):
-        return {redact(key, private): redact_values(item, private) for key, item in value.items()}
-    if isinstance(value, list):
-        return [redact_values(item, private) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return redact(value, private) if isinstance(value, str) else value
+    """`redact` for a JSON value, with all that stands under a private key. NaN and infinity become null."""
+    known = [*private, *private_values(value)]
+
+    def clean(item: Any, is_private: bool = False) -> Any:
+        if isinstance(item, dict):
+            return {redact(key, known): clean(each, is_private_key(key)) for key, each in item.items()}
+        if isinstance(item, list):
+            return [clean(each, is_private) for each in item]
+        if is_private and item and item is not True:
+            return REDACTED
+        if isinstance(item, float) and not math.isfinite(item):
+            return None
+        return redact(item, known) if isinstance(item, str) else item
+
+    return clean(value)
 
 
 def redact_version(text: str, private: Iterable[str]) -> str:
@@ -68,11 +114,21 @@ def _without_home_folders(text: str) -> str:
     return _HOME_FOLDER.sub("~", text)
 
 
+def _spellings(name: str) -> set[str]:
+    """With either apostrophe and either form of an accent: as it is, in JSON once or twice, and in a URL."""
+    typed = {name, name.replace("'", "\u2019"), name.replace("\u2019", "'")}
+    plain = typed | {unicodedata.normalize(form, each) for each in typed for form in ("NFC", "NFD")}
+    escaped = {json.dumps(each, ensure_ascii=only)[1:-1] for each in plain for only in (True, False)}
+    in_url = {quote(each, errors="replace") for each in plain}
+    return plain | escaped | in_url | {json.dumps(each)[1:-1] for each in escaped}
+
+
 def _without(text: str, strings: Iterable[str]) -> str:
+    names = {name for each in strings if len(name := each.strip()) >= 3 or not name.isascii()}
+    is_short = {each: len(name) < _DISTINCTIVE_LENGTH for name in names for each in _spellings(name)}
     patterns = [
-        re.escape(each) if len(each) >= _DISTINCTIVE_LENGTH else rf"(?<![^\W_]){re.escape(each)}(?![^\W_])"
-        for each in sorted({each.strip() for each in strings}, key=len, reverse=True)
-        if len(each) >= 3
+        rf"(?:(?<![^\W_])|(?<=\\[nrt])){re.escape(each)}(?![^\W_])" if is_short[each] else re.escape(each)
+        for each in sorted(is_short, key=len, reverse=True)
     ]
     return re.sub("|".join(patterns), REDACTED, text, flags=re.IGNORECASE) if patterns else text
 

@@ -1,8 +1,11 @@
+import json
+import unicodedata
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kvcliff.redact import redact, redact_version
+from kvcliff.redact import redact, redact_values, redact_version
 
 
 @pytest.mark.parametrize(
@@ -52,3 +55,44 @@ def test_versions_that_differ_stay_different():
 @given(st.text(), st.text(st.sampled_from("QZX019.*(\\"), min_size=8, max_size=30), st.text())
 def test_a_private_string_never_survives(before, secret, after):
     assert secret not in redact(before + secret + after, [secret])
+
+
+@pytest.mark.parametrize(
+    ("text", "clean"),
+    [
+        ("Darwin Quillon-MacBook-Pro.local 27.0", "Darwin [redacted] 27.0"),
+        ("on quillons-air.local:22", "on [redacted]:22"),
+        ("on Zoe\u0308s-Mac-mini-2 now", "on [redacted] now"),
+        ("on Zoe\u0308\u2019s iPhone", "on [redacted]"),
+        (r'["\u00c9lo\u00efse\u2019s iPhone"]', '["[redacted]"]'),
+        (r'{"deviceName": "Tel\u00e9fono 3"}', '{"deviceName": "[redacted]"}'),
+        ("{'device_udid': 'ab 1'}", "{'device_udid': '[redacted]'}"),
+        (r'"/Users/\u5f20\u4f1f/m"', '"~/m"'),
+        ("threading.local in ~/.local on lab-iphone", "threading.local in ~/.local on lab-iphone"),
+    ],
+)
+def test_a_machine_named_after_its_owner(text, clean):
+    assert redact(text) == clean
+
+
+@pytest.mark.parametrize("name", ["Zoë", "Téléphone d\u2019Anaïs", "张伟"])
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+def test_a_private_name_in_any_spelling(name, form):
+    line = f"on\n{unicodedata.normalize(form, name)} now"
+    for spell in (str, json.dumps, lambda text: json.dumps(json.dumps(text))):
+        assert redact(spell(line), [name]) == spell("on\n[redacted] now")
+
+
+def test_details_lose_what_their_keys_show_to_be_private():
+    details = {
+        "hardware": {"serialNumber": "F2LX1234ABCD", "udid": "a1", "ecid": 1234, "deviceName": "Lab 3"},
+        "potentialHostnames": ["one", "two"],
+        "said": "opened F2LX1234ABCD",
+        "kept": {"serial": True, "eos_token": 2, "model_name": "m"},
+    }
+    assert redact_values(details) == {
+        "hardware": dict.fromkeys(details["hardware"], "[redacted]"),
+        "potentialHostnames": ["[redacted]"] * 2,
+        "said": "opened [redacted]",
+        "kept": details["kept"],
+    }

@@ -13,7 +13,7 @@ import yaml
 from pydantic import BaseModel
 
 from kvcliff.hashing import device_hash
-from kvcliff.redact import REDACTED, redact
+from kvcliff.redact import REDACTED, is_private_key, redact
 from kvcliff.secondhand.decoding import without_colour
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -67,10 +67,6 @@ class Scrubber:
             self._taken.add(unique)
         return self._scrubbed[text]
 
-    def _names_a_secret(self, key: str) -> bool:
-        probe = f'"{key}": "1234567"'
-        return not self.label(probe).partition(": ")[2].startswith('"1234567"')
-
     def value(self, value: Any) -> Any:
         if isinstance(value, str):
             return self.label(value)
@@ -83,8 +79,9 @@ class Scrubber:
         return value
 
     def member(self, key: str, value: Any) -> Any:
-        secret = isinstance(value, str | int) and len(str(value)) > 3 and self._names_a_secret(key)
-        return REDACTED if secret and not key.endswith("per_token") else self.value(value)
+        if not is_private_key(key) or isinstance(value, dict | bool) or not value:
+            return self.value(value)
+        return [self.member(key, each) for each in value] if isinstance(value, list) else REDACTED
 
     def model(self, model: Model) -> Model:
         changes = {

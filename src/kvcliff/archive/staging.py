@@ -19,6 +19,7 @@ from kvcliff.ledger import Ledger, serialised
 from kvcliff.pieces import pieces_in
 from kvcliff.project import Project
 from kvcliff.records import Record
+from kvcliff.redact import private_values
 from kvcliff.reports import html
 from kvcliff.rows import Entry, Table
 from kvcliff.secondhand.decoding import decode
@@ -53,7 +54,8 @@ class Staging:
         self._selection, self._source, self.copy = selection, selection.project, Project(folder)
         read_document(self._source.config)  # for its messages, should the config be missing or not YAML
         self._config = ConfigText(self._source.config.read_bytes())
-        self.scrubber = Scrubber(self._config.private({each.identity.device for each in selection.records}))
+        private = self._config.private({each.identity.device for each in selection.records})
+        self.scrubber = Scrubber(private | set(private_values([each.details for each in selection.records])))
 
     def write(self) -> Table:
         selection, copy = self._selection, self.copy
