@@ -127,8 +127,13 @@ def test_a_colleagues_own_verdict_table(read, tmp_path, render):
     ]
 
 
-def test_unused_columns_are_named():
-    assert read_text("capacity,verdict,weather\n1,ok,rain\n").notices == ["Columns left out: 'weather'."]
+def test_unknown_columns_stay_with_their_row_and_are_named():
+    reading = read_text("capacity,verdict,Weather,KV quant,\n1,ok,rain,none,x\n2,ok,,q4,\n")
+    assert reading.notices == ["Kept under `other_columns`: 'column 5', 'kv quant', 'weather'."]
+    assert [each.other_columns for each in reading.claims] == [
+        {"weather": "rain", "kv quant": "none", "column 5": "x"},
+        {"kv quant": "q4"},
+    ]
 
 
 @pytest.mark.parametrize(

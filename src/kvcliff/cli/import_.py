@@ -42,11 +42,13 @@ def _labels(**given: str | None) -> dict[str, str]:
 
 
 def _lines(file: Received, status: Status) -> list[str]:
-    if status != "added":
+    if status in ("known", "labelled"):
         return [f"{file.name}: already imported{'; it now has your labels' if status == 'labelled' else ''}."]
     counts = Counter(verdict_of(each) or "no verdict" for each in file.reading.claims)
     said = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
     lines = [f"{file.name} ({file.reading.kind}): imported {said}."]
+    if status == "reread":
+        lines.append("  These rows take the place of an earlier kvcliff's reading of this file.")
     if file.redacted is not None:
         lines.append("  It holds ids, names or paths. Its copy is redacted; git ignores the whole original.")
     return lines + [f"  {notice}" for notice in file.reading.notices]

@@ -3,9 +3,9 @@
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from kvcliff.imports.degenerate import symptom_of_text
 from kvcliff.imports.reading import claim
 from kvcliff.judge.case import Verdict
+from kvcliff.secondhand.degenerate import symptom_of_text
 from kvcliff.secondhand.store import ImportedClaim
 
 SPEED_ONLY = "a speed alone says nothing of correctness"
@@ -87,6 +87,10 @@ def read_bench_record(document: object, line: int) -> ImportedClaim:
     device, metrics = record.device, record.metrics
     symptom = symptom_of_text(record.output_sample or "")
     verdict, note = _judge(record, symptom)
+    if asked := record.parameters.max_tokens:
+        note += f"; {asked} tokens were asked for, at a capacity that the record does not give"
+        if (metrics.generated_token_count or 0) > asked:
+            note += "; its counts of tokens are sums over several replies"
     system = " ".join(filter(None, [device.system_name, device.system_version]))  # a version is no build
     return claim(
         line,

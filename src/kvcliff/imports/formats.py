@@ -3,8 +3,10 @@
 from kvcliff import limits
 from kvcliff.imports import json_files, llm_runner, pipelinedbench, table
 from kvcliff.imports.console import console_lines
-from kvcliff.imports.reading import Reading, Unreadable
+from kvcliff.imports.reading import Reading, Unreadable, check_count
 from kvcliff.secondhand.decoding import without_colour
+
+LINES = 2_000_000
 
 
 def _reading(text: str) -> Reading:
@@ -33,9 +35,10 @@ def read_text(text: str) -> Reading:
         raise Unreadable("it is empty")
     if "\x00" in text[:512] and sum(each < "\t" for each in text[:512]) > 4:
         raise Unreadable("it is not text. From a spreadsheet, save the table as CSV")
+    if text.count("\n") > LINES:
+        raise Unreadable(f"it is over the limit of {LINES:,} lines, or {limits.RUNS:,} results. Split it")
     reading = _reading(text)
     if not reading.claims:
         raise Unreadable("it holds no result")
-    if len(reading.claims) > limits.RUNS:
-        raise Unreadable(f"it holds more than {limits.RUNS:,} results")
+    check_count(len(reading.claims))
     return reading

@@ -2,9 +2,9 @@
 
 from pydantic import BaseModel, Field
 
-from kvcliff.imports.degenerate import symptom_of_text
 from kvcliff.imports.reading import Unreadable, claim, quoted
 from kvcliff.judge.case import Verdict
+from kvcliff.secondhand.degenerate import symptom_of_text
 from kvcliff.secondhand.store import ImportedClaim
 
 KIND = "gate transcript"

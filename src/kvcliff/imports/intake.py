@@ -14,13 +14,14 @@ from kvcliff.hashing import key_of
 from kvcliff.imports.formats import read_text
 from kvcliff.imports.reading import Reading, Unreadable, one_line
 from kvcliff.limits import MIB
+from kvcliff.redact import private_values
 from kvcliff.secondhand.decoding import decode
-from kvcliff.secondhand.store import ORIGINALS, PRIVATE, Import, read_imports, write_import
+from kvcliff.secondhand.store import ORIGINALS, PRIVATE, READER, Import, in_effect, read_imports, write_import
 
 FILE_BYTES = 32 * MIB  # of text; an archive has its own limits
 _ZIP = b"PK\x03\x04"
 
-Status = Literal["added", "labelled", "known"]
+Status = Literal["added", "labelled", "known", "reread"]
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def _receive(path: Path) -> Received:
         raise Unreadable(f"it is over the limit of {FILE_BYTES // MIB} MiB. Split it")
     text = decode(content)
     reading = read_text(text)
-    scrubber = Scrubber(names_in(text))
+    scrubber = Scrubber(names_in(text) | set(private_values([each.other_columns for each in reading.claims])))
     clean = scrubber.text(text)
     return Received(
         scrubber.text(one_line(path.name)),
@@ -80,16 +81,11 @@ def _keep_original(folder: Path, file: Received, name: str) -> None:
     write_atomic(folder / ORIGINALS / name, file.content if file.redacted is None else file.redacted)
 
 
-def keep(folder: Path, file: Received, labels: Mapping[str, str]) -> Status:
-    """The same rows are one import, however the file was saved, unless labels say that they differ."""
-    rows = file.reading.claims
-    for known in (each for each in read_imports(folder) if each.rows == rows):
-        if labels.items() <= known.labels.items():
-            return "known"
-        if known.labels.items() <= labels.items():
-            write_import(folder, known.model_copy(update={"labels": dict(labels)}))
-            return "labelled"
-    key = key_of([[row.model_dump(exclude_defaults=True) for row in rows], dict(labels)])
+def _store(folder: Path, file: Received, labels: Mapping[str, str]) -> None:
+    """Its id is a hash of all that is written, so two clones never write one path with different content."""
+    rows, sha256 = file.reading.claims, hashlib.sha256(file.content).hexdigest()
+    read = [row.model_dump(exclude_defaults=True) for row in rows]
+    key = key_of([READER, read, dict(labels), file.name, sha256, file.redacted])
     stem, suffix = Path(file.name).stem, ".zip" if file.content.startswith(_ZIP) else Path(file.name).suffix
     name = f"{key}-{safe_name(stem)}{suffix if re.fullmatch(r'[.][A-Za-z0-9]{1,8}', suffix) else ''}"
     _keep_original(folder, file, name)
@@ -97,10 +93,26 @@ def keep(folder: Path, file: Received, labels: Mapping[str, str]) -> Status:
         id=key,
         name=file.name,
         kind=file.reading.kind,
-        sha256=hashlib.sha256(file.content).hexdigest(),
+        sha256=sha256,
         original=f"{ORIGINALS}/{name}",
-        labels=dict(labels),
+        labels=dict(sorted(labels.items())),
         rows=rows,
+        reader=READER,
     )
     write_import(folder, stored)
+
+
+def keep(folder: Path, file: Received, labels: Mapping[str, str]) -> Status:
+    """The same rows are one import, however the file was saved, unless labels say that they differ."""
+    sha256 = hashlib.sha256(file.content).hexdigest()
+    for known in in_effect(read_imports(folder)):
+        same = known.rows == file.reading.claims
+        if not same and not (known.sha256 == sha256 and known.reader < READER):
+            continue
+        if same and labels.items() <= known.labels.items():
+            return "known"
+        if labels.items() <= known.labels.items() or known.labels.items() <= labels.items():
+            _store(folder, file, known.labels | dict(labels))
+            return "labelled" if same else "reread"
+    _store(folder, file, labels)
     return "added"

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from kvcliff.imports import benchmarks, gate_transcript, pipelinedbench
 from kvcliff.imports.console import console_lines
-from kvcliff.imports.reading import Reading, Unreadable, invalid, quoted
+from kvcliff.imports.reading import Reading, Unreadable, check_count, invalid, quoted
 from kvcliff.secondhand.store import ImportedClaim
 
 _OPENING = re.compile(r'\s*(?:\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$')
@@ -87,5 +87,6 @@ def read(text: str) -> Reading:
             readings.append(_read_one(document, line))
         except ValidationError as error:
             raise invalid(error, line) from None
+        check_count(len(readings))
     kinds = ", ".join(sorted({each.kind for each in readings}))
     return Reading(kinds, [claim for each in readings for claim in each.claims])

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from kvcliff.imports.degenerate import symptom_of_ids, symptom_of_text
-from kvcliff.imports.reading import Unreadable, claim, quoted
+from kvcliff.imports.reading import Unreadable, check_count, claim, quoted
 from kvcliff.judge.case import Verdict
+from kvcliff.secondhand.degenerate import symptom_of_ids, symptom_of_text
 from kvcliff.secondhand.store import ImportedClaim
 
 KIND = "llm-runner transcript"
@@ -92,6 +92,7 @@ def _runs(lines: Sequence[str]) -> list[_Run]:
         begins = fields.keys() & {"start", "fixed", "growing", "evicted"} or token or opens_text
         if (begins and "speed" in run.found) or ("start" in fields and "start" in run.found):
             runs.append(run := _Run(number))
+            check_count(len(runs))
         if token:
             if not re.fullmatch(rf" *{_WHOLE}", token[1]):
                 raise Unreadable(f"{quoted(token[1].strip())} is not a token id", number)

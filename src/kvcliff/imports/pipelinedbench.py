@@ -9,7 +9,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from kvcliff.imports.reading import Unreadable, claim, quoted
+from kvcliff.imports.reading import Unreadable, check_count, claim, quoted
 from kvcliff.judge.case import Verdict
 from kvcliff.secondhand.store import ImportedClaim
 
@@ -75,6 +75,7 @@ def _runs(lines: Iterable[tuple[int, str]]) -> list[_Run]:
         keyword, start = _KEYWORD.match(line), _START.match(line)
         if (start and runs[-1].has_findings) or (keyword and runs[-1].finished):
             runs.append(_Run(number))
+            check_count(len(runs))
         run = runs[-1]
         if keyword:
             run.add(keyword[1], line[keyword.end() :], number)

@@ -26,6 +26,12 @@ class Reading:
     notices: list[str] = field(default_factory=list)  # what was left out
 
 
+def check_count(results: int) -> None:
+    """Readers call this as they go, so that a huge file is refused before it is read."""
+    if results > limits.RUNS:
+        raise Unreadable(f"it holds more than the limit of {limits.RUNS:,} results. Split it")
+
+
 def one_line(text: str) -> str:
     return " ".join("".join(each if each.isprintable() else " " for each in text).split())
 

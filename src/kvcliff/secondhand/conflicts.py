@@ -1,5 +1,6 @@
 """Second-hand rows that contradict another row. Both stay in the table: neither is preferred."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ _FAILING = {"suspect", "corrupt", "truncated", "flaky", "refused", "crashed", "h
 # An unknown value could be the other row's, so only two known values set rows apart.
 _CONDITIONS = (
     "model", "target", "prompt", "os_build", "compiler", "runtime", "device_model", "strategy",
-    "compile_cache", "temperature", "engine", "fill", "ballast_mib", "turns",
+    "compile_cache", "temperature", "engine", "fill", "ballast_mib", "turns", "prompt_tokens",
 )  # fmt: skip
 
 
@@ -34,6 +35,9 @@ def _said(row: Row) -> str:
 def _could_be_one_cell(first: Row, second: Row) -> bool:
     pairs = {name: (getattr(first, name), getattr(second, name)) for name in _CONDITIONS}
     if any(None not in pair and pair[0] != pair[1] for pair in pairs.values()):
+        return False
+    ours, theirs = (json.loads(row.other_columns or "{}") for row in (first, second))
+    if any(ours[heading].casefold() != theirs[heading].casefold() for heading in ours.keys() & theirs.keys()):
         return False
     # Something must tie them together, or a row that names nothing would contradict everything.
     return any(pairs[name][0] == pairs[name][1] for name in ("model", "target"))

@@ -1,6 +1,7 @@
 """Second-hand claims as rows of the verdict table."""
 
 import dataclasses
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from kvcliff.judge.case import PASSING, Verdict
 from kvcliff.judge.policy import Policy
 from kvcliff.judge.speed import Pace, ceiling, impossible_speeds
 from kvcliff.rows import Entry, Row
-from kvcliff.secondhand.store import ImportedClaim, read_imports
+from kvcliff.secondhand.store import ImportedClaim, in_effect, read_imports
 
 Figures = Mapping[str, float | None]  # by the name of a model or a target
 
@@ -40,6 +41,7 @@ def _reason(claim: ImportedClaim, verdict: Verdict | None) -> str:
         parts.append(f"bound {claim.bound_capacity} where {asked} was asked")
     elif verdict != claim.verdict:
         parts.append("sampled output cannot show equality")
+    parts += [f"{heading}: {value}" for heading, value in claim.other_columns.items()]
     if claim.worked_out:
         parts.append("the capacity was worked out, not observed")
     if claim.tokens_per_s_range:
@@ -77,6 +79,7 @@ def _entry(claim: ImportedClaim, pace: Pace, impossible: bool) -> ClaimEntry:
         "verdict": verdict,
         "reason": _reason(claim, verdict),
         "current": False,
+        "other_columns": json.dumps(claim.other_columns, ensure_ascii=False) if claim.other_columns else None,
         "ceiling_tokens_per_s": pace.ceiling and round(pace.ceiling, 4),
         "impossible_speed": impossible,
     }
@@ -112,7 +115,7 @@ def entries(
 ) -> list[Entry]:
     """`models` gives bytes per token by name, and `targets` bandwidth in GB/s."""
     files = [_reported_claims(report) for report in reports]
-    for each in read_imports(imports_folder):
+    for each in in_effect(read_imports(imports_folder)):
         source = f"{each.name} ({each.kind})"
         files.append([claim.completed({"source": source}) for claim in each.claims()])
     claims = list(_without_repeats(files))

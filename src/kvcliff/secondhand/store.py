@@ -1,6 +1,7 @@
 """results/imports/: one JSON file for each import, holding what was read from the original."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -8,9 +9,14 @@ from kvcliff.config.base import Line, Name
 from kvcliff.config.reported import Amount, Claim, Count
 from kvcliff.errors import KvcliffError
 from kvcliff.files import write_json
+from kvcliff.judge.case import PASSING, Verdict
 from kvcliff.records import Frozen
+from kvcliff.secondhand.degenerate import symptom_of_text
+from kvcliff.secondhand.machines import labels_for
+from kvcliff.secondhand.words import fault_in, verdict_of
 
 IMPORT_FORMAT = 1
+READER = 2  # goes up when the same file would be read to other rows
 ORIGINALS = "originals"
 PRIVATE = "private"  # originals that hold private data; git ignores it, and no archive takes it
 
@@ -36,6 +42,28 @@ class ImportedClaim(Claim):
     mean_gap: float | None = None
     bundle_id: Line | None = None
     last_run: Name | None = None
+    other_columns: dict[str, str] = {}  # of a table, by their headings in lower case
+
+
+def _reads_as_a_pass(typed: str) -> bool:
+    try:
+        return verdict_of(typed) in PASSING
+    except ValueError:
+        return False
+
+
+def checked_again(row: ImportedClaim, kind: str) -> ImportedClaim:
+    """A row of an earlier reader, without its pass where the words or the output that it kept deny one."""
+    if row.verdict not in PASSING:
+        return row
+    verdict: Verdict | None = "corrupt" if symptom_of_text(row.text or "") else None
+    if kind == "table":  # its note starts with the verdict as it was typed
+        doubted = not _reads_as_a_pass((row.note or "").partition("; ")[0]) or fault_in(row.text or "")
+        verdict = verdict or ("suspect" if doubted else None)
+    if not verdict:
+        return row
+    note = f"{row.note}; an earlier kvcliff misread this as `{row.verdict}`, so import the file again"
+    return row.model_copy(update={"verdict": verdict, "note": note})
 
 
 class Import(Frozen):
@@ -47,9 +75,20 @@ class Import(Frozen):
     original: str  # the copy, relative to the imports folder
     labels: dict[str, str]  # given on the command line, for what the file does not say
     rows: list[ImportedClaim]
+    reader: int = 1
 
     def claims(self) -> list[ImportedClaim]:
-        return [row.completed(self.labels) for row in self.rows]
+        rows = self.rows if self.reader >= READER else [checked_again(row, self.kind) for row in self.rows]
+        places = [[row.target] if row.target else list(row.other_columns.values()) for row in rows]
+        return [row.completed(each) for row, each in zip(rows, labels_for(places, self.labels), strict=True)]
+
+    def replaces(self, other: "Import") -> bool:
+        """Whether this is the same file read better, or the same rows with more labels."""
+        if not other.labels.items() <= self.labels.items():
+            return False
+        if self.sha256 == other.sha256 and self.reader != other.reader:
+            return self.reader > other.reader
+        return self.labels != other.labels and self.rows == other.rows
 
 
 def _read(path: Path) -> Import:
@@ -72,6 +111,11 @@ def _read(path: Path) -> Import:
 def read_imports(folder: Path) -> list[Import]:
     imports = [_read(path) for path in sorted(folder.glob("[!.]*.json"))]
     return sorted(imports, key=lambda each: (each.name, each.id))
+
+
+def in_effect(imports: Sequence[Import]) -> list[Import]:
+    """No import is ever rewritten, so that two clones merge. A later one stands in its place."""
+    return [each for each in imports if not any(other.replaces(each) for other in imports)]
 
 
 def write_import(folder: Path, each: Import) -> None:

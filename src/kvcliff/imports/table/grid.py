@@ -5,14 +5,14 @@ import io
 import re
 from dataclasses import dataclass, field
 
-from kvcliff.imports.reading import Unreadable
+from kvcliff.imports.reading import Unreadable, check_count
+from kvcliff.imports.table import units
 from kvcliff.imports.table.headers import is_header
 
 _HEADER_WITHIN = 100  # lines of title above a CSV header
 _RULE = re.compile(r"[\s|:+=\u2013\u2014-]*")
 _FOOTNOTE = re.compile(r"\\?[#*†]|```|(?:notes?|sources?)\s*:", re.IGNORECASE)
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum|average|avg|mean", re.IGNORECASE)
-_UNIT = re.compile(r"[(\[]?(?:s|ms|sec|seconds|tok(?:ens)?(?:/s)?|-)[)\]]?", re.IGNORECASE)
 
 
 @dataclass
@@ -22,6 +22,7 @@ class Grid:
     header: list[str]
     rows: list[tuple[int, list[str]]] = field(default_factory=list)
     totals: list[int] = field(default_factory=list)  # lines that sum up others
+    rows_above: int = 0  # in the file's earlier tables
 
     def add(self, line: int, cells: list[str]) -> None:
         filled = [cell for cell in cells if cell]
@@ -32,9 +33,9 @@ class Grid:
         if _TOTAL.fullmatch(filled[0]):
             self.totals.append(line)
             return
-        if not self.rows and all(map(_UNIT.fullmatch, filled)):  # a second header line
+        if not self.rows and all(map(units.is_unit, filled)):  # a second header line
             for at, unit in enumerate(cells[: len(self.header)]):
-                self.header[at] += " (ms)" if "ms" in unit.lower() else ""
+                self.header[at] += f" ({unit.strip('()[]')})" if unit.strip("-") else ""
             return
         if any(cells[len(self.header) :]):
             hint = ". Quote a value that holds a comma" if self.delimiter == "," else ""
@@ -44,6 +45,7 @@ class Grid:
         if self.delimiter == "|" and len(cells) < len(self.header):
             raise Unreadable(f"it has {len(cells)} cells, but the header has {len(self.header)}", line)
         self.rows.append((line, cells + [""] * (len(self.header) - len(cells))))
+        check_count(self.rows_above + len(self.rows))
 
 
 def _tidy(cell: str) -> str:
@@ -67,7 +69,8 @@ def _markdown(lines: list[str]) -> list[Grid]:
         below = lines[number] if number < len(lines) else ""
         underlined = "-" in below and _RULE.fullmatch(below)
         if (grid is None or underlined) and is_header(cells):
-            found.append(grid := Grid("|", number, cells))
+            above = found[-1].rows_above + len(found[-1].rows) if found else 0
+            found.append(grid := Grid("|", number, cells, rows_above=above))
         elif underlined and not lines[number - 2].strip():
             grid = None  # the header of a table about something else
         elif grid:

@@ -27,17 +27,27 @@ _MEANINGS = {
         "compile_cache": r"compilecaches?",
         "tokens": r"(max(new)?)?tokens",
         "temperature": r"temp(erature)?|decoding|sampling",
-        "verdict": r"verdict|result|outcome|status|correctness",
+        "verdict": r"verdict|result|outcome|correctness",
+        "status": r"status",  # a verdict, or only how the process ended
+        "check": r"(is|output)?((token)?exact(match)?|correct|coherent"
+        r"|pass(ed|es)?|ok|match(es|ed)?(oracle)?)",
+        "error": r"(gpu|metal)?(errors?|err|exception|failure)(message)?"
+        r"|crash(ed|es)?|oom|garbage|corrupt(ed)?",
         "output": r"output(text|sample|quality)?|text",
         "first_divergence": r"firstdivergence",
         "tokens_per_s": rf"(decode|decoding|gen(eration)?)?{_SPEED}{{1,2}}|decode",
-        "ttft_s": r"(ttft|(timeto)?firsttoken)(in)?(ms|s|sec|seconds)?",
+        "time_per_token": r"(decode)?(ms|s|sec)(per)?tok(en)?|(tpot|itl)ms",
+        "ttft_s": r"(ttft|(timeto)?firsttoken)(in)?(ms|msec|s|sec|seconds)?",
+        "fill": r"fill",
+        "turns": r"turns",
+        "ballast_mib": r"ballastmib",
+        "other_columns": r"othercolumns",
         "impossible_speed": r"impossiblespeed",
         "evidence": r"evidence",
         "note": r"notes?|comments?|remarks?|reason",
     }.items()
 }
-_FINDINGS = {"verdict", "output", "tokens_per_s"}
+_FINDINGS = {"verdict", "status", "check", "output", "tokens_per_s", "time_per_token"}
 
 
 def meaning(heading: str) -> str | None:
@@ -52,4 +62,6 @@ def meaning(heading: str) -> str | None:
 
 def is_header(cells: Sequence[str]) -> bool:
     meanings = {meaning(cell) for cell in cells[:200]} - {None}
+    if meanings <= {"check", "error"}:  # such words also stand in rows
+        return False
     return len(meanings) >= 2 and bool(meanings & _FINDINGS)

@@ -1,0 +1,76 @@
+"""Units, in a heading or behind a number."""
+
+import re
+
+_SECONDS = {
+    r"ns|nanoseconds?": 1e-9,
+    r"[uµμ]s(?:ecs?)?|microseconds?": 1e-6,
+    r"ms(?:ecs?)?|millis(?:ec(?:ond)?s?)?": 1e-3,
+    r"s|secs?|seconds?": 1.0,
+    r"mins?|minutes?": 60.0,
+}
+_TIME = "|".join(_SECONDS)
+_TOKEN, _PER = r"t|tks?|tok(?:en)?s?", r"(?: ?/ ?|[ _]per[ _])"
+_UNIT = re.compile(
+    rf"(?<![^\W\d_])(?:(?P<each>{_TIME}){_PER}(?:{_TOKEN})|(?:{_TOKEN}){_PER}(?P<rate>{_TIME})|(?P<tps>tps)"
+    rf"|(?P<time>(?!min\b)(?:{_TIME}))|tok(?:en)?s?)(?![^\W_])",
+    re.IGNORECASE,
+)  # "min" alone is as often a minimum
+# What shows that a figure is of another thing than its heading's first word suggests.
+_FOREIGN = re.compile(
+    r"[°℃℉%]|(?<![^\W\d_])(?:[kmgt]i?b|bytes?|celsius|fahrenheit|deg(?:rees)?|[mg]hz|chars?|characters|words)\b",
+    re.IGNORECASE,
+)
+_FOREIGN_IN_BRACKETS = re.compile(
+    r"[(\[](?:[ckfwj]|(?:prefill|prompt|pp|input|gpu|cpu|soc|battery)\b.*)[)\]]", re.I
+)
+
+
+def is_unit(text: str) -> bool:
+    bare = text.strip("()[] ")
+    return bool(_UNIT.fullmatch(bare) or _FOREIGN.fullmatch(bare) or re.fullmatch("°[CF]|-", bare))
+
+
+def is_foreign(name: str, heading: str, cells: list[str]) -> bool:
+    """Whether a column of numbers holds something else than `name`: heat, bytes or a duration."""
+    figures = [cell.partition("(")[0] for cell in cells]
+    if any(map(_FOREIGN.search, [heading, *figures])):
+        return True
+    if name == "temperature":  # nobody samples at 10 or more
+        return any(re.match(r"[1-9]\d", each) for each in figures) or bool(
+            _FOREIGN_IN_BRACKETS.search(heading)
+        )
+    if name != "prompt_tokens" and name != "ttft_s" and _FOREIGN_IN_BRACKETS.search(heading):
+        return True
+    unit = _unit_of(heading)
+    return name != "ttft_s" and bool(unit and unit["time"])
+
+
+def _unit_of(text: str) -> re.Match[str] | None:
+    return next((each for each in _UNIT.finditer(text) if each.lastgroup), None)
+
+
+def _seconds(unit: str) -> float:
+    return next(size for names, size in _SECONDS.items() if re.fullmatch(names, unit, re.IGNORECASE))
+
+
+def split(cell: str) -> tuple[str, str]:
+    """The figure, and the unit behind it."""
+    match = re.fullmatch(r"(.*\d) ?(\D+)", cell)
+    return (match[1], match[2]) if match and _UNIT.fullmatch(match[2].strip("()[] ")) else (cell, "")
+
+
+def converted(name: str, value: float, own_unit: str, heading: str) -> float:
+    """The value in the unit of the column `name`. The cell's own unit overrules the heading's."""
+    unit = _unit_of(own_unit) or _unit_of(re.sub(r"(?i)^ttft", "", heading))
+    if not unit:
+        return value
+    if name == "ttft_s" and unit["time"]:
+        return round(value * _seconds(unit["time"]), 9)
+    if name != "tokens_per_s" or unit["time"]:
+        raise ValueError(f"is in {unit[0]}, which is no unit of `{name}`")
+    if unit["each"] and not value:
+        raise ValueError("is no time for a token to take")
+    if unit["each"]:
+        return round(1 / (value * _seconds(unit["each"])), 6)
+    return value / _seconds(unit["rate"] or "s")
