@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from kvcliff.config.base import AnyCase, Line, Name, Program, Section, TokenId
 from kvcliff.config.export import ExportOptions
 from kvcliff.config.probe import ProbeShape
-from kvcliff.records import Precision
+from kvcliff.records import Precision, RopeFactors
 
 
 class Location(Section):
@@ -98,11 +98,16 @@ class Model(Section):
     python: Program | None = None  # the oracle's interpreter
     bytes_per_token: float | None = Field(default=None, gt=0)
     variant_of: Name | None = None
+    rope_factors: Annotated[RopeFactors, AnyCase] = "by-position"
 
     @model_validator(mode="after")
     def _can_run_and_be_judged(self) -> Self:
         if self.source is None and not (self.oracle and self.bundle and self.bundle.location):
             raise ValueError("give a `source`; only a ready `bundle` with a published `oracle` needs none")
+        if self.oracle and self.rope_factors != "by-position":
+            raise ValueError(
+                "`rope_factors` needs the source's weights: remove it, or the published `oracle`"
+            )
         if self.trust_remote_code and self.source and self.source.repo and not self.source.revision:
             raise ValueError("`trust_remote_code` needs a `revision` in `source`: the commit that you read")
         return self

@@ -12,6 +12,7 @@ from kvcliff.judge.sampling import unlikely_from
 from kvcliff.oracle.data import Score
 
 _SYMPTOM_TOKENS = 16
+_MISFIT: dict[Verdict, int] = {"exact": 0, "plausible": 0, "drift": 1, "suspect": 2, "corrupt": 3}
 
 
 class Finding(NamedTuple):
@@ -55,10 +56,37 @@ def examine(ids: tuple[int, ...], case: Case, policy: Policy) -> Finding:
     finding = (
         _greedy(ids, score, case, matched, left_at, policy) if greedy else _sampled(ids, score, case, policy)
     )
+    if score.conventions and finding.verdict in ("suspect", "corrupt"):
+        finding = _naming_conventions(finding, ids, score, case, policy)
     if len(score.gaps) < len(ids) and finding.verdict != "corrupt":
         reason = f"the oracle cannot read past token {len(score.gaps)}, the end of its context or vocabulary"
         finding = Finding("suspect", reason, finding.first_divergence, score=score)
     return finding._replace(max_gap=max(score.gaps), mean_gap=fmean(score.gaps))
+
+
+def _naming_conventions(
+    finding: Finding, ids: tuple[int, ...], score: Score, case: Case, policy: Policy
+) -> Finding:
+    """Says which other LongRoPE conventions explain the output. No control then excuses it as rounding."""
+
+    def misfit(other: Score) -> int:
+        if case.settings.temperature:
+            return _MISFIT[_sampled(ids, other, case, policy).verdict]
+        return _MISFIT[_greedy(ids, other, case, 0, None, policy).verdict]
+
+    misfits = {name: misfit(other) for name, other in score.conventions.items()}
+    least = min(misfits.values())
+    if least >= _MISFIT[finding.verdict]:
+        return finding
+    fitting = " or ".join(f"`rope_factors: {name}`" for name in sorted(misfits) if misfits[name] == least)
+    reason = (
+        f"from token {finding.onset} it does not follow this model's LongRoPE convention, "
+        f"{case.model_facts.rope_factors}; it fits {fitting}"
+    )
+    verdict = finding.verdict if least else "corrupt"
+    return finding._replace(
+        verdict=verdict, reason=reason, symptom=None, heeds_control=False, needs_control=0
+    )
 
 
 def _all_equal(count: int) -> str:

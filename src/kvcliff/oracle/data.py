@@ -1,9 +1,28 @@
 """What the oracle knows about a prompt, and about an output."""
 
-from kvcliff.records import Frozen
+from typing import Self
+
+from kvcliff.records import Frozen, RopeFactors
 
 
-class Reference(Frozen):
+class Answer(Frozen):
+    """For a LongRoPE model it is by position, and holds the answers under other conventions too."""
+
+    switch: int | None = None  # the longest text that takes the short factors
+    conventions: dict[RopeFactors, Self] = {}
+
+    def under(self, convention: RopeFactors, capacity: int) -> Self:
+        """The answer for a run at `capacity`, with those under the other three as its `conventions`."""
+        if self.switch is None:
+            return self
+        others = self.conventions | {
+            "by-position": self.model_copy(update={"switch": None, "conventions": {}}),
+            "by-capacity": self.conventions["long" if capacity > self.switch else "short"],
+        }
+        return others.pop(convention).model_copy(update={"conventions": others})
+
+
+class Reference(Answer):
     """The first greedy fp32 tokens after a prompt."""
 
     token_ids: tuple[int, ...]
@@ -11,7 +30,7 @@ class Reference(Frozen):
     credit: str | None = None  # set for a published oracle, which cannot score other outputs
 
 
-class Score(Frozen):
+class Score(Answer):
     """One output, teacher-forced through the oracle. Every tuple has one entry per token.
 
     It stops early where the output leaves the model's vocabulary or context. Nothing in it depends

@@ -13,8 +13,9 @@ from kvcliff.environments import run_worker
 from kvcliff.errors import KvcliffError
 from kvcliff.hashing import key_of
 from kvcliff.locks import held
+from kvcliff.oracle.architecture import needs_checked_answers
 from kvcliff.oracle.data import Reference, Score
-from kvcliff.oracle.store import OracleStore, reference_name, score_name
+from kvcliff.oracle.store import CHECKED, OracleStore, reference_name, score_name
 from kvcliff.pins.fetch import fetch
 from kvcliff.pins.origin import Origin
 from kvcliff.project import Project
@@ -33,7 +34,8 @@ class Oracle(Frozen):
 
     @property
     def libraries_key(self) -> str:
-        return key_of(self.libraries)[:8]
+        doubted = needs_checked_answers(self.source.descriptors.get("config.json", {}))
+        return (CHECKED if doubted else "") + key_of(self.libraries)[:8]
 
 
 @dataclass

@@ -14,8 +14,13 @@ import transformers
 from safetensors import safe_open
 
 from kvcliff.errors import KvcliffError
+from kvcliff.oracle.architecture import longrope_sections
 from kvcliff.oracle.upcasting import compute_in_fp32
 
+ADVICE = (
+    "Check the model's `source`. If it was written for transformers 4, set its `python` to an interpreter "
+    "with the packages of envs/transformers4.txt."
+)
 _NARROW = {"BF16": torch.bfloat16, "F16": torch.float16}
 _DTYPE_KEY = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"
 
@@ -27,7 +32,7 @@ def load_fp32(folder: Path, trust_remote_code: bool) -> Any:
     options = {"trust_remote_code": trust_remote_code, "attn_implementation": "eager"}
     try:
         dtype = _stored_dtype(folder)
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        model, report = auto_class(folder).from_pretrained(
             folder, local_files_only=True, output_loading_info=True, **options, **{_DTYPE_KEY: dtype}
         )
         if dtype != torch.float32:
@@ -43,12 +48,41 @@ def load_fp32(folder: Path, trust_remote_code: bool) -> Any:
     return model.eval()
 
 
+def auto_class(folder: Path) -> Any:
+    """Some multimodal wrappers are language models that transformers does not list as such."""
+    config = json.loads((folder / "config.json").read_text(encoding="utf-8-sig"))
+    kind, names = config.get("model_type"), transformers.models.auto.modeling_auto
+    wrappers = getattr(names, "MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES", ())
+    if kind in wrappers and kind not in names.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
+
+
+def with_factors(model: Any, factors: str) -> Any:
+    """A LongRoPE model that takes its "short" or "long" factors at any length. It shares the weights."""
+    config = copy.deepcopy(model.config)
+    for each in _nested(config):
+        for section in longrope_sections(vars(each)):
+            for name in ("factor", "mscale"):
+                if f"{factors}_{name}" in section:
+                    section[f"short_{name}"] = section[f"long_{name}"] = section[f"{factors}_{name}"]
+    rebuilt = _without_weights(type(model), config)
+    copies = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
+    rotary = {
+        id(module): rebuilt.get_submodule(name)
+        for name, module in model.named_modules()
+        if "rotary" in f"{name} {type(module).__name__}".lower()
+    }
+    if not rotary:
+        raise KvcliffError(f"The oracle cannot find where this model applies its LongRoPE factors. {ADVICE}")
+    return copy.deepcopy(model, copies | rotary)
+
+
 def failure(action: str, error: Exception) -> KvcliffError:
     detail = next(iter(str(error).strip().splitlines()), "")
     return KvcliffError(
         f"The oracle cannot {action} with transformers {transformers.__version__}: "
-        f"{type(error).__name__}: {detail[:300].rstrip('.')}. Check the model's `source`. If it was written "
-        "for transformers 4, set its `python` to an interpreter with the packages of envs/transformers4.txt."
+        f"{type(error).__name__}: {detail[:300].rstrip('.')}. {ADVICE}"
     )
 
 
@@ -84,11 +118,24 @@ def _stored_dtype(folder: Path) -> torch.dtype:
 def _rebuilt_in_fp32(narrow: Any) -> Any:
     """The same weights in a model built for fp32, whose rotary tables and scales were never rounded."""
     config = copy.deepcopy(narrow.config)
-    setattr(config, _DTYPE_KEY, torch.float32)
-    with _parameters_left_empty():
-        model = type(narrow)(config)
+    for each in _nested(config):
+        setattr(each, _DTYPE_KEY, torch.float32)
+    model = _without_weights(type(narrow), config)
     model.load_state_dict(narrow.state_dict(), assign=True)
     return model
+
+
+def _nested(config: Any) -> Iterator[Any]:
+    """A config, and those of the models inside it."""
+    yield config
+    for value in vars(config).values():
+        if isinstance(value, transformers.PretrainedConfig):
+            yield from _nested(value)
+
+
+def _without_weights(kind: Any, config: Any) -> Any:
+    with _parameters_left_empty():
+        return kind(config).eval()
 
 
 @contextlib.contextmanager

@@ -12,11 +12,14 @@ from typing import TypeVar
 from kvcliff.errors import KvcliffError
 from kvcliff.files import write_once
 from kvcliff.hashing import key_of
-from kvcliff.oracle.data import Reference, Score
+from kvcliff.oracle.data import Answer, Reference, Score
 
 Stored = TypeVar("Stored", Reference, Score)
 
 PUBLISHED = "published"  # in place of library versions; such a reference is shelved by bundle
+# Before the library versions, for a model that an oracle with no check of itself may have got wrong.
+# Once such answers are asked for or stored, the source's other answers are passed over.
+CHECKED = "checked-"
 
 
 def reference_name(prompt_ids: Sequence[int]) -> str:
@@ -31,16 +34,17 @@ class OracleStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._shelves: dict[str, dict[str, dict[str, Path]]] = {}
+        self._checked: set[str] = set()  # shelves
         self._loaded: dict[Path, Reference | Score] = {}
 
-    def has(self, shelf: str, name: str, libraries: str | None) -> bool:
-        """With `libraries` None, any version will do."""
-        versions = self._versions(shelf, name)
-        return libraries in versions if libraries else bool(versions)
+    def has(self, shelf: str, name: str, libraries: str | None, *, any_version: bool = False) -> bool:
+        """With `any_version`, or `libraries` None, it is whatever `get` would give."""
+        versions = self._versions(shelf, name, libraries)
+        return libraries in versions if libraries and not any_version else bool(versions)
 
     def get(self, kind: type[Stored], shelf: str, name: str, libraries: str | None) -> Stored | None:
         """Made with these libraries if possible: an old build's verdict does not need its weights again."""
-        versions = self._versions(shelf, name)
+        versions = self._versions(shelf, name, libraries)
         path = versions.get(libraries or "") or next(iter(versions.values()), None)
         if path is None:
             return None
@@ -49,19 +53,26 @@ class OracleStore:
         return value
 
     def add(self, shelf: str, name: str, libraries: str, value: Reference | Score) -> None:
-        content = value.model_dump_json().encode() + b"\n"
+        content = (
+            value.model_dump_json(exclude=None if value.switch else set(Answer.model_fields)).encode() + b"\n"
+        )
         path = self.folder / shelf / f"{name}.{libraries}.{_digest(content)}.json"
         if not path.exists():
             write_once(path, content)
             self._shelves.pop(shelf, None)
 
-    def _versions(self, shelf: str, name: str) -> dict[str, Path]:
+    def _versions(self, shelf: str, name: str, libraries: str | None) -> dict[str, Path]:
         if shelf not in self._shelves:
             index = self._shelves[shelf] = {}
             for path in sorted((self.folder / shelf).glob("*.*.*.json")):
-                stored, libraries, *_ = path.name.split(".")
-                index.setdefault(stored, {}).setdefault(libraries, path)
-        return self._shelves[shelf].get(name, {})
+                stored, version, *_ = path.name.split(".")
+                index.setdefault(stored, {}).setdefault(version, path)
+                if version.startswith(CHECKED):
+                    self._checked.add(shelf)
+        versions = self._shelves[shelf].get(name, {})
+        if shelf in self._checked or (libraries or "").startswith(CHECKED):
+            return {version: path for version, path in versions.items() if version.startswith(CHECKED)}
+        return versions
 
 
 def _digest(content: bytes) -> str:

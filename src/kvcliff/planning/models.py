@@ -12,6 +12,7 @@ from kvcliff.errors import KvcliffError, NotSetUp
 from kvcliff.export import EXPORTER_VERSION
 from kvcliff.export.support import capacity_range, check_exportable
 from kvcliff.judge.traffic import bytes_per_token
+from kvcliff.oracle.architecture import factor_switch, text_config
 from kvcliff.oracle.jobs import Oracle
 from kvcliff.pins.language_bundle import language_of
 from kvcliff.pins.origin import Origin
@@ -38,6 +39,8 @@ def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedMod
     language = language_of(bundle) if bundle else None
     source = _source(project, spec, needed=not (bundle and spec.oracle), online=online)
     architecture = source.descriptors.get("config.json") if source else None
+    if spec.rope_factors != "by-position" and not factor_switch(architecture or {}):
+        raise KvcliffError("Its source's config.json has no LongRoPE factors. Remove `rope_factors`.")
     origin = bundle or source
     assert origin
     recipe = Recipe(origin=origin)
@@ -59,6 +62,7 @@ def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedMod
         eos_ids=_eos_ids(source),
         bytes_per_token=spec.bytes_per_token or bytes_per_token(architecture or {}, spec.precision),
         variant_of=spec.variant_of,
+        rope_factors=spec.rope_factors,
     )
     return ResolvedModel(
         spec=spec,
@@ -124,13 +128,14 @@ def _oracle(project: Project, spec: Model, source: Origin) -> Oracle:
 
 
 def _number(config: Mapping[str, Any] | None, *names: str) -> int | None:
-    return next((config[name] for name in names if config and isinstance(config.get(name), int)), None)
+    config = text_config(config or {})
+    return next((config[name] for name in names if isinstance(config.get(name), int)), None)
 
 
 def _eos_ids(source: Origin | None) -> tuple[int, ...]:
     found: set[int] = set()
     for descriptor in source.descriptors.values() if source else ():
-        value = descriptor.get("eos_token_id")
+        value = descriptor.get("eos_token_id", text_config(descriptor).get("eos_token_id"))
         found.update(
             each for each in (value if isinstance(value, list) else [value]) if isinstance(each, int)
         )

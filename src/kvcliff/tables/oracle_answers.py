@@ -1,6 +1,7 @@
 """What the oracle has said of a cell's outputs, and what it has yet to say."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from kvcliff.judge.case import Case
 from kvcliff.oracle.data import Reference, Score
@@ -19,8 +20,10 @@ def consult(
         return _published(model, facts, prompt_ids, store), {}
     libraries = model.libraries if model else None
     reference = store.get(Reference, facts.source_id, reference_name(prompt_ids), libraries)
+    capacity = max(record.bound_capacity or 0 for record in records) or records[-1].settings.capacity
+    reference = reference and reference.under(facts.rope_factors, capacity)
     scores = {
-        output: score
+        output: score.under(facts.rope_factors, capacity)
         for output in _outputs_to_score(records, facts, reference)
         if (score := store.get(Score, facts.source_id, score_name(prompt_ids, output), libraries))
     }
@@ -56,11 +59,11 @@ def wanted_from(source_id: str, libraries: str, cases: Iterable[Case], store: Or
     """What this source's oracle has yet to say. For an old build, any library version will do."""
     wanted = Wanted()
     for case in (case for case in cases if case.model_facts.source_id == source_id):
-        version = libraries if case.target_is_current else None
+        has = partial(store.has, source_id, libraries=libraries, any_version=not case.target_is_current)
         has_output = any(record.token_ids for record in case.records)
-        if has_output and not store.has(source_id, reference_name(case.prompt_ids), version):
+        if has_output and not has(reference_name(case.prompt_ids)):
             wanted.references[case.prompt_ids] = reference_length(case.prompt_ids, case.model_facts.context)
         for output in _outputs_to_score(case.records, case.model_facts, case.reference):
-            if not store.has(source_id, score_name(case.prompt_ids, output), version):
+            if not has(score_name(case.prompt_ids, output)):
                 wanted.scores.add((case.prompt_ids, output))
     return wanted

@@ -1,0 +1,56 @@
+"""What a model's config says of how it must be scored. Standard library only, so that planning can ask."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+Config = Mapping[str, Any]
+
+_TURNING_POINTS = (
+    "sliding_window", "window_size", "attention_window_size", "attention_chunk_size", "chunk_size",
+    "mamba_chunk_size", "floor_scale", "index_topk", "seq_length", "original_max_position_embeddings",
+)  # fmt: skip
+
+# Attention only, and shown by the tests to read rightly in chunks on each transformers of envs/.
+SOUND_IN_CHUNKS = frozenset({
+    "cohere", "falcon", "gemma", "gemma2", "gemma3_text", "gpt2", "gpt_neox", "granite", "llama", "mistral",
+    "mixtral", "olmo2", "opt", "phi", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3", "stablelm",
+    "starcoder2",
+})  # fmt: skip
+
+
+def text_config(config: Config) -> Config:
+    """The language model's settings, which a multimodal wrapper keeps one level down."""
+    inner = config.get("text_config")
+    return {**config, **inner} if isinstance(inner, Mapping) else config
+
+
+def longrope_sections(config: Config) -> Iterator[dict[str, Any]]:
+    """The sections that hold LongRoPE's two lists of factors, whatever their type is called."""
+    for value in config.values():
+        if isinstance(value, dict):
+            yield from (
+                [value] if {"short_factor", "long_factor"} <= value.keys() else longrope_sections(value)
+            )
+
+
+def factor_switch(config: Config) -> int | None:
+    """The longest text that takes LongRoPE's short factors. None for a model without LongRoPE."""
+    config, name = text_config(config), "original_max_position_embeddings"
+    for section in longrope_sections(config):
+        switch: int | None = config.get(name) or section.get(name) or config.get("max_position_embeddings")
+        return switch
+    return None
+
+
+def turning_points(config: Config) -> list[int]:
+    """The lengths past which the model may compute in another way, shortest first."""
+    config = text_config(config)
+    lengths = [factor_switch(config), *map(config.get, _TURNING_POINTS)]
+    return sorted({length for length in lengths if isinstance(length, int) and length > 1})
+
+
+def needs_checked_answers(config: Config) -> bool:
+    """Whether an oracle that did not check itself may have stored wrong answers for this model."""
+    return config.get("model_type") not in SOUND_IN_CHUNKS or factor_switch(config) is not None
