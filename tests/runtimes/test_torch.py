@@ -6,7 +6,7 @@ import pytest
 from kvcliff.config.targets import TorchTarget
 from kvcliff.errors import EXIT_NOT_SET_UP, NotSetUp
 from kvcliff.runners import torch as torch_runner
-from support import tiny
+from support import families, tiny
 
 CPU = {"dtype": "fp32", "device": "cpu"}
 
@@ -18,6 +18,31 @@ def test_the_probe_tells_dtypes_apart_without_importing_torch(runner, monkeypatc
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     imported = {line.rpartition("|")[2].strip() for line in fp32.call("probe").stderr.splitlines()}
     assert "json" in imported and "torch" not in imported
+
+
+def test_the_probe_does_not_claim_to_choose_an_engine(runner):
+    probe = runner(TorchTarget(runner="torch")).probe()
+    assert (set(probe.settings), probe.facts) == ({"strategy", "temperature", "ballast_mib", "turns"}, {})
+
+
+def test_the_probe_names_the_gpus_and_their_driver(runner, tmp_path, monkeypatch):
+    def stand_in(name, output, status=0):
+        (tmp_path / name).write_text(f"#!/bin/sh\nprintf '{output}'\nexit {status}\n")
+        (tmp_path / name).chmod(0o755)
+
+    cuda = runner(TorchTarget(runner="torch", device="cuda"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert "shows none" in cuda.call("probe").stderr
+    stand_in("rocm-smi", '{"card0": {"Card Series": "MI300X"}, "system": {"Driver version": "6.8.5"}}')
+    assert cuda.probe().facts == {"gpu": "MI300X", "driver": "6.8.5"}
+    stand_in("nvidia-smi", "NVIDIA L4, 570.86.15\\nNVIDIA H100, 570.86.15\\n")
+    assert cuda.probe().facts == {"gpu": "NVIDIA H100, NVIDIA L4", "driver": "570.86.15"}
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    assert cuda.probe().facts["gpu"] == "NVIDIA H100"
+    stand_in("nvidia-smi", "Driver/library version mismatch", status=18)
+    done = cuda.call("probe")
+    assert done.returncode == EXIT_NOT_SET_UP and "version mismatch" in done.stderr
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="a Mac has mps")
@@ -45,6 +70,40 @@ def test_it_binds_the_capacity_and_gives_the_tokens_of_generate(tiny_llama, requ
     assert result["token_ids"] == tiny.answer(tiny_llama)
     assert (result["bound_capacity"], result["turns"]) == (changes["capacity"], changes.get("turns", 1))
     assert result["details"] == {"growths": growths, "ballast_mib": changes.get("ballast_mib", 0)}
+
+
+@pytest.mark.parametrize(
+    "family",
+    ["mistral", "gemma2", "lfm2", "qwen3_5_text", "qwen3_next", "mamba", "jamba", *families.WRAPPERS],
+)
+def test_windows_recurrent_layers_and_wrappers_run_and_grow(tmp_path, request_for, family):
+    """The first prompt fits the first cache, which then grows; the second takes more than one chunk."""
+    model, folder = families.build(family), families.write(family, tmp_path)
+    for length, growths in ((250, [{"from": 256, "to": 600, "live": 252}]), (260, None)):
+        prompt, turns = families.random_ids(length), 2 if growths else 1
+        request = request_for(
+            folder, prompt_ids=prompt, tokens=6, capacity=600, strategy="growing", turns=turns
+        )
+        result = torch_runner.run(CPU, request)
+        assert result["token_ids"] == families.plain_greedy(model, prompt, 6)
+        assert (result["bound_capacity"], result["details"]["growths"]) == (600, growths or [])
+        assert result["details"].get("longest_layer") == {"mistral": families.WINDOW, "mamba": 0}.get(family)
+
+
+def test_a_window_wider_than_the_first_cache_grows_with_it(tmp_path, request_for):
+    prompt, wide = families.random_ids(250), {"sliding_window": 258}
+    folder = families.write("mistral", tmp_path, **wide)
+    request = request_for(folder, prompt_ids=prompt, tokens=12, strategy="growing", turns=2)
+    expected = families.plain_greedy(families.build("mistral", **wide), prompt, 12)
+    assert torch_runner.run(CPU, request)["token_ids"] == expected
+
+
+@pytest.mark.parametrize("length", [295, 300, 301])
+def test_longrope_takes_its_factors_by_position(tmp_path, request_for, length):
+    prompt, config = families.random_ids(length), families.longrope(300)
+    request = request_for(families.write("longrope", tmp_path, **config), prompt_ids=prompt, tokens=12)
+    expected = families.plain_greedy(families.build("longrope", **config), prompt, 12)
+    assert torch_runner.run(CPU, request)["token_ids"] == expected
 
 
 def test_samples_differ_from_run_to_run(tiny_llama, request_for):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import json
+import os
 import platform
 import shutil
+import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
@@ -25,15 +28,45 @@ def probe(options: Json) -> Json:
     kind = device.partition(":")[0]
     if kind == "mps" and (sys.platform, platform.machine()) != ("darwin", "arm64"):
         raise NotSetUp("`device: mps` needs a Mac with Apple silicon.")
-    if kind == "cuda" and not (shutil.which("nvidia-smi") or shutil.which("rocm-smi")):
-        raise NotSetUp(f"`device: {device}` needs a GPU driver, and this machine shows none.")
     return {
         **machine_identity(),
         "compiler": f"eager {options['dtype']} {device}",
         "runtime": runtime,
         "runner": VERSION,
         "compile_cache": False,
+        "settings": ["strategy", "temperature", "ballast_mib", "turns"],
+        "facts": _gpu_facts(device) if kind == "cuda" else {},
     }
+
+
+def _gpu_facts(device: str) -> dict[str, str]:
+    """Every GPU that torch may use: it can number them otherwise than the driver's tool does."""
+    if shutil.which("nvidia-smi"):
+        lines = _ask("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader").splitlines()
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        lines = [line for index, line in enumerate(lines) if str(index) in visible] or lines
+        names, drivers = ([line.rpartition(",")[part] for line in lines] for part in (0, 2))
+    elif shutil.which("rocm-smi"):
+        report = json.loads(_ask("rocm-smi", "--showproductname", "--showdriverversion", "--json"))
+        fields = [(name.lower(), value) for section in report.values() for name, value in section.items()]
+        names, drivers = (
+            [value for name, value in fields if name == wanted]
+            for wanted in ("card series", "driver version")
+        )
+    else:
+        raise NotSetUp(f"`device: {device}` needs a GPU driver, and this machine shows none.")
+    return {
+        fact: ", ".join(sorted({value.strip() for value in values}))
+        for fact, values in (("gpu", names), ("driver", drivers))
+    }
+
+
+def _ask(*command: str) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        detail = next(iter((done.stdout + done.stderr).strip().splitlines()), f"exit {done.returncode}")
+        raise NotSetUp(f"{command[0]} cannot name the GPU. Check its driver. ({detail[:200]})")
+    return done.stdout
 
 
 def run(options: Json, request: Json) -> Json:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import inspect
 import time
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from torch.nn.functional import pad
 
 from kvcliff.errors import NotSetUp
+from kvcliff.oracle.architecture import factor_switch
+from kvcliff.oracle.loading import auto_class
 from kvcliff.runners.program import Json, refused, turn_lengths
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -21,44 +25,73 @@ class _Engine:
     def __init__(self, model: Any) -> None:
         self._model = model
         self._parameters = inspect.signature(model.forward).parameters
+        self._switch = factor_switch(model.config.to_dict())
         self._cache: Any = None
         self._reserved = 0
-        self.position = 0
+        self._ids: list[int] = []
         self.growths: list[dict[str, int]] = []
 
     @property
+    def position(self) -> int:
+        return len(self._ids)
+
+    @property
+    def longest_layer(self) -> int:
+        """The most positions that any tensor of the cache holds."""
+        return max(
+            (int(layer.keys.shape[-2]) for layer in self._cache.layers if _is_filled(layer)), default=0
+        )
+
+    @property
     def bound_capacity(self) -> int:
-        """Read from the tensors that the model attends to. Sliding layers hold less."""
-        return max(int(layer.keys.shape[-2]) for layer in self._cache.layers)
+        """Read from the tensors that the model attends to, unless all its layers slide or recur."""
+        keeps_all = any(_is_filled(layer) and not layer.is_sliding for layer in self._cache.layers)
+        return self.longest_layer if keeps_all else self._reserved
 
     def reserve(self, capacity: int) -> None:
         if capacity <= self._reserved:
             return
-        grown = transformers.StaticCache(config=self._model.config, max_cache_len=capacity)
+        empty = self._empty_cache(capacity)
         if self.position:
-            places = {"cache_position": torch.arange(self.position, device=self._model.device)}
-            for index, layer in enumerate(self._cache.layers):
-                grown.update(
-                    layer.keys[:, :, : self.position], layer.values[:, :, : self.position], index, places
-                )
+            # Only keys and values grow. A recurrent state, or a full window, stays as it is.
+            for layer, larger in zip(self._cache.layers, empty.layers, strict=True):
+                if _is_filled(layer):
+                    padding = (0, 0, 0, larger.max_cache_len - layer.max_cache_len)
+                    layer.keys, layer.values = pad(layer.keys, padding), pad(layer.values, padding)
+                    layer.max_cache_len = larger.max_cache_len
             self.growths.append({"from": self._reserved, "to": capacity, "live": self.position})
+        else:
+            self._cache = empty
         print(f"KV cache of {capacity} positions, holding {self.position}", flush=True)
-        self._cache, self._reserved = grown, capacity
+        self._reserved = capacity
+
+    def _empty_cache(self, capacity: int) -> Any:
+        return transformers.StaticCache(config=self._model.config, max_cache_len=capacity)
 
     def read(self, ids: list[int]) -> torch.Tensor:
         """The logits that follow `ids`."""
-        device = self._model.device
-        for start in range(0, len(ids), _PREFILL_CHUNK):
-            chunk = ids[start : start + _PREFILL_CHUNK]
+        device, step = self._model.device, _PREFILL_CHUNK
+        if self._switch and self.position <= self._switch < self.position + len(ids):
+            # As `generate` does: LongRoPE's long factors now hold for the whole text, read in one call.
+            ids, self._ids, self._cache = self._ids + ids, [], self._empty_cache(self._reserved)
+            step = len(ids)
+        elif any(hasattr(layer, "conv_states") for layer in self._cache.layers):
+            step = len(ids)  # some recurrent layers forget their state when given several tokens
+        for start in range(0, len(ids), step):
+            chunk = ids[start : start + step]
             places = torch.arange(self.position, self.position + len(chunk), device=device)
             # Versions of transformers differ in which of these they take.
             offered = {"cache": self._cache, "past_key_values": self._cache, "cache_position": places}
             offered |= {"position_ids": places[None], "logits_to_keep": 1, "use_cache": True}
             options = {name: value for name, value in offered.items() if name in self._parameters}
             output = self._model(input_ids=torch.tensor([chunk], device=device), **options)
-            self.position += len(chunk)
+            self._ids += chunk
         logits: torch.Tensor = output.logits[0, -1].float().cpu()
         return logits
+
+
+def _is_filled(layer: Any) -> bool:
+    return getattr(layer, "keys", None) is not None
 
 
 def _choose(logits: torch.Tensor, temperature: float) -> int:
@@ -85,7 +118,7 @@ def run_cell(options: Json, request: Json) -> Json:
     device = _device(options["device"])
     transformers.logging.disable_progress_bar()
     try:
-        model = transformers.AutoModelForCausalLM.from_pretrained(
+        model = auto_class(Path(request["bundle"])).from_pretrained(
             request["bundle"], dtype=_DTYPES[options["dtype"]], local_files_only=True, trust_remote_code=False
         )
     except (OSError, ValueError) as error:
@@ -108,6 +141,9 @@ def run_cell(options: Json, request: Json) -> Json:
             pending = [_choose(engine.read(pending), request["temperature"])]
             ids += pending
             times.append(time.perf_counter())
+    details = {"growths": engine.growths, "ballast_mib": len(ballast) >> 20}
+    if engine.longest_layer < engine.bound_capacity:
+        details["longest_layer"] = engine.longest_layer
     return {
         "status": "ok",
         "token_ids": ids,
@@ -116,5 +152,5 @@ def run_cell(options: Json, request: Json) -> Json:
         "ttft_s": times[1] - times[0],
         "decode_s": times[-1] - times[1],
         "turns": len(lengths),
-        "details": {"growths": engine.growths, "ballast_mib": len(ballast) >> 20},
+        "details": details,
     }
