@@ -11,6 +11,9 @@ from kvcliff.secondhand.degenerate import symptom_of_text
         "Paris is" + " the" * 40,
         "的" * 30,
         "-" * 50,
+        "Imagine you" + "'" * 8 + "s'",
+        "Imagine you" + "'" * 8 + "s'" + " '' ' \"\n''s' '" * 12,
+        "The three points that matter are, in the order of their weight, these" + "!" * 20,
         "\ufffd a\ufffd\ufffd b\ufffd c\ufffd\ufffd\ufffd d\ufffd",
         "ableция的是ون ment한국ως ingคร theрав中tionال 文erשל",
     ],
@@ -24,6 +27,9 @@ def test_plainly_degenerate(text):
     [
         "",
         "Paris.",
+        "Wow!!! Really???",
+        'row = ["", "", "", "", "", "", "", ""]',
+        'def f():\n    """"""',
         "The capital of France is Paris. " * 30,  # healthy small models loop
         ", ".join(map(str, range(100))),
         "Title\n" + "=" * 60 + "\nText.",

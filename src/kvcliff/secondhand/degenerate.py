@@ -11,6 +11,8 @@ from collections.abc import Sequence
 
 _LOOKED_AT = 20_000  # characters
 _REPEATS = 12
+_ENDING = 40  # characters
+_MARK = r"['\"`!?\u2018\u2019\u201c\u201d]"
 _STUTTER = re.compile(rf"(\s?\S{{1,24}}?\s?)\1{{{_REPEATS - 1},}}")
 _RULE = re.compile(r"^[ \t|:+]*[-=_*#~─━][-=_*#~─━ \t|:+]*$", re.MULTILINE)
 _ONE_WRITING_SYSTEM = {"HIRAGANA": "CJK", "KATAKANA": "CJK", "KATAKANA-HIRAGANA": "CJK", "IDEOGRAPHIC": "CJK"}
@@ -31,11 +33,11 @@ def _is_soup(text: str) -> bool:
 
 def _ends_in_marks(text: str) -> bool:
     """Words that give way to quotes or exclamation marks, as when the logits are left unwritten."""
-    marks = re.sub(r"\s", "", text)
-    tail = re.match(r"(?:[\'\"`!?,;\u2018\u2019\u201c\u201d]\w?)*", marks[::-1])
-    stray = len(re.sub(r"\w", "", tail[0])) if tail else 0
-    in_a_row = re.search(r"(\W)\1{5}", tail[0]) if tail else None
-    return bool(in_a_row) and (stray >= _REPEATS or 2 * stray > len(marks))
+    packed = re.sub(r"\s|(?m:^```\w*$)", "", text)
+    if not re.search(rf"{_MARK}{{7}}", packed):  # six are an empty docstring
+        return False
+    end = packed[-_ENDING:]
+    return len(re.findall(_MARK, end)) > 0.4 * len(end)
 
 
 def symptom_of_text(text: str) -> str | None:
