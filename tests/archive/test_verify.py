@@ -60,6 +60,22 @@ def test_packed_again_by_finder(files, tmp_path):
     assert verify(pack(tmp_path / "again.zip", again)).problems == []
 
 
+def test_an_unzipped_archive(tmp_path):
+    folder = tmp_path / "unzipped" / "cliff"
+    with zipfile.ZipFile(FORMAT_1) as archive:
+        archive.extractall(folder)
+    (folder / "data" / ".DS_Store").write_text("x")
+    assert verify(folder) == verify(folder.parent) == verify(FORMAT_1)
+    (folder / "data" / "config.yaml").write_text("x")
+    assert verify(folder).problems == [
+        "data/config.yaml has changed: its SHA-256 is not that of the manifest."
+    ]
+    (folder / "data" / "link").symlink_to(FORMAT_1)
+    for path, message in ((folder, "'data/link' is a link"), (tmp_path, "no bag-info.txt")):
+        with pytest.raises(KvcliffError, match=message):
+            verify(path)
+
+
 def test_every_file_is_checked(files, tmp_path):
     for name in files.keys() - {"tagmanifest-sha256.txt"}:
         problems = verify(pack(tmp_path / "bad.zip", files | {name: files[name] + b"\n"})).problems

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import re
 import stat
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -22,7 +23,8 @@ TOTAL_BYTES = 2048 * MIB
 _FORMAT_TAG = "Kvcliff-Archive-Format"
 _MANIFEST, _TAG_MANIFEST = "manifest-sha256.txt", "tagmanifest-sha256.txt"
 _TAG_FILES = ("bagit.txt", "bag-info.txt", _MANIFEST)
-_LITTER = re.compile(r"__MACOSX/.*|(?:.*/)?\.DS_Store")  # Finder adds these to a folder that it packs again
+# Finder and Explorer add these to a folder that they show or pack again.
+_LITTER = re.compile(r"__MACOSX/.*|(?:.*/)?(?:\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)")
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError)
 
 
@@ -163,11 +165,34 @@ class Bag:
                 stream.writelines(self._blocks(name))
 
 
+def _pack_again(folder: Path, out: IO[bytes]) -> None:
+    """So that an unzipped archive meets the very checks that a zip file does."""
+    if not any(folder.glob("bag-info.txt")) and not any(folder.glob("*/bag-info.txt")):
+        raise BadArchive("it has no bag-info.txt. Give the zip file, or the folder that it was unzipped to")
+    files = {}
+    for path in folder.rglob("*"):
+        name = path.relative_to(folder).as_posix()
+        if path.is_symlink() or not (path.is_file() or path.is_dir()):
+            raise BadArchive(f"the entry {name!r} is a link or a device, and not a file")
+        if path.is_file():
+            files[name] = path
+    _check_sizes({name: path.stat().st_size for name, path in files.items()})
+    with zipfile.ZipFile(out, "w", strict_timestamps=False) as archive:
+        for name, path in files.items():
+            archive.write(path, name)
+
+
 @contextlib.contextmanager
 def open_bag(path: Path) -> Iterator[Bag]:
-    try:
-        archive = zipfile.ZipFile(path)
-    except _ZIP_ERRORS:
-        raise BadArchive("it is not a zip file, or it was cut short. Get it again from its sender") from None
-    with archive:
-        yield Bag(archive)
+    """`path` is a zip file, or the folder that one was unzipped to."""
+    with tempfile.TemporaryFile() if path.is_dir() else path.open("rb") as stream:
+        if path.is_dir():
+            _pack_again(path, stream)
+        try:
+            archive = zipfile.ZipFile(stream)
+        except _ZIP_ERRORS:
+            raise BadArchive(
+                "it is not a zip file, or it was cut short. Get it again from its sender"
+            ) from None
+        with archive:
+            yield Bag(archive)

@@ -16,7 +16,7 @@ _MOST_PROBLEMS = 20
 
 
 def command(
-    file: Annotated[Path, typer.Argument(help="An archive made by `kvcliff archive`.")],
+    file: Annotated[Path, typer.Argument(help="An archive made by `kvcliff archive`, zipped or not.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Check an archive's hashes and derive its verdicts again. Needs no study, model or network."""

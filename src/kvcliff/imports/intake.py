@@ -33,6 +33,8 @@ class Received:
 
 
 def _receive(path: Path) -> Received:
+    if path.is_dir():
+        raise Unreadable("it is a folder. Name the files in it or, for an archive, its zip file")
     with path.open("rb") as stream:
         content = stream.read(FILE_BYTES + 1)
     if content.startswith(_ZIP):
