@@ -5,15 +5,23 @@
 
 import PackageDescription
 
+#if canImport(Darwin)
+let metal: [Target] = []  // the real one
+#else
+let metal: [Target] = [.target(name: "Metal", path: "Tests/StandIns/Metal")]
+#endif
+
 let package = Package(
     name: "Runner",
     platforms: [.macOS("15.0")],
-    targets: [
+    targets: metal + [
         .target(name: "RunnerCore"),
         .target(name: "CoreAIAdapter", dependencies: ["RunnerCore", "CoreAILanguageModels"]),
         .executableTarget(name: "StandInMacShell", dependencies: ["CoreAIAdapter"], path: "Sources/MacShell"),
         .executableTarget(name: "StandInApp", dependencies: ["CoreAIAdapter", "UIKit"], path: "App"),
-        .target(name: "CoreAILanguageModels", path: "Tests/StandIns/CoreAILanguageModels"),
+        .target(
+            name: "CoreAILanguageModels", dependencies: metal.map { .target(name: $0.name) },
+            path: "Tests/StandIns/CoreAILanguageModels"),
         .target(name: "UIKit", path: "Tests/StandIns/UIKit"),
         .testTarget(name: "RunnerTests", dependencies: ["RunnerCore", "CoreAIAdapter"]),
     ]

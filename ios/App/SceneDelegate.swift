@@ -26,6 +26,10 @@ final class SceneDelegate: UIResponder, UIWindowSceneDelegate {
     }
 
     func sceneWillEnterForeground(_ scene: UIScene) {
+        if let question = ProcessInfo.processInfo.environment["KVCLIFF_ASK_STORAGE"] {
+            try? Storage.answer(question, container: URL(fileURLWithPath: NSHomeDirectory()))
+            _exit(0)
+        }
         guard run == nil, let runId = ProcessInfo.processInfo.environment["KVCLIFF_RUN_ID"] else { return }
         UIApplication.shared.isIdleTimerDisabled = true
         do {

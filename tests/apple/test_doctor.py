@@ -1,4 +1,6 @@
 import json
+import platform
+import re
 import shutil
 
 import pytest
@@ -12,13 +14,23 @@ def checkup(study, **options):
 
 def test_a_phone_that_is_not_set_up_still_shows_its_build_and_lock(tools, study):
     tools.set(locked=True)
-    assert study.kvcliff("doctor").stdout.splitlines() == [
+    shown = re.sub(r"[\d.]+ GiB free", "N GiB free", study.kvcliff("doctor").stdout)
+    assert shown.splitlines() == [
         "iphone (ios): not set up",
         "  device    iPhone 17 Pro (iPhone18,1)",
         "  OS build  24A5380h (27.0)",
         "  lock      locked",
+        "  check     Xcode, ok: Xcode 27.0 (27A5194q)",
+        "  check     XcodeGen, ok: installed",
+        "  check     signing, ok: the keychain has a development certificate",
+        "  check     Mac space, ok: N GiB free",
+        "  check     phone space, unknown: Only the app can tell, when it is installed and idle.",
         "  next      The iPhone is locked. Unlock it and run again.",
         "  next      No runner is built for runtime 0.2.0-zoo. Run `kvcliff setup ios`.",
+        "",
+        "This machine",
+        f"  check     Python, ok: {platform.python_version()}",
+        "  check     free space, ok: N GiB free",
     ]
 
 

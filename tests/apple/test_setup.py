@@ -84,7 +84,12 @@ def test_a_runner_from_another_version_of_kvcliff_is_not_used(phone, study):
         ({}, "main", [], "Pass `--team ID`"),
         ({}, "main", ["--team", "My Team"], "is no team id"),
         ({}, "main", ["--target", "ihpone"], "iphone"),
-        ({}, "0.9", ["--team", TEAM], "has no revision '0.9'. Its last tags: v0.2.1-zoo, 0.2.0-zoo."),
+        (
+            {},
+            "0.9",
+            ["--team", TEAM],
+            "has no revision '0.9'. Its last tags: v0.2.1-zoo, 0.2.9-zoo, 0.2.0-zoo.",
+        ),
         ({"phones": [PHONE, OTHER_PHONE]}, "main", ["--team", TEAM], "Pass its name or UDID as `--device`"),
         ({"phones": []}, "main", ["--team", TEAM], "Plug it in"),
     ],

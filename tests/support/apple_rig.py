@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from kvcliff.config.runtime_tags import DEFAULT_REVISION
 from kvcliff.locks import held
 from support.programs import REPOSITORY, needs
 from support.study import GIT_IDENTITY
@@ -16,6 +17,8 @@ TEAM = "A1B2C3D4E5"
 PROMPT_IDS = [5, 6, 7]
 VOCABULARY = 1000
 MAC = {"mac_serial": "C02QX7LMG8WL", "mac_uuid": "7D1F0A52-93B4-4C6E-8A77-0E5B2C9D4F13"}
+# The stand-in xcodebuild hands this number to the phone's engine, as a compiler would.
+GUARD = "#if os(iOS)\nprivate let iosDynamicKVCapacityCap = 1024\n#endif\n"
 
 
 def phone(number, name, model="iPhone 17 Pro", product_type="iPhone18,1", **hardware):
@@ -80,7 +83,7 @@ class Rig:
             (folder / name).mkdir(parents=True)
         (folder / "calls").touch()
         script = Path(__file__).with_name("apple_tools.py")
-        for tool in ("xcrun", "xcodebuild", "xcodegen", "sw_vers", "sysctl", "ioreg"):
+        for tool in ("xcrun", "xcodebuild", "xcodegen", "sw_vers", "sysctl", "ioreg", "security"):
             call = shlex.join([sys.executable, "-IS", str(script), str(folder), tool])
             (folder / "bin" / tool).write_text(f'#!/bin/sh\nexec {call} "$@"\n')
             (folder / "bin" / tool).chmod(0o755)
@@ -92,6 +95,8 @@ class Rig:
         self.git("init", "--quiet", "--initial-branch=main")
         for tag in ("0.2.0-zoo", "v0.2.1-zoo"):
             self.commit_runtime(tag)
+        (self.runtime / "CoreAILanguageModels/Guard.swift").write_text(GUARD)
+        self.commit_runtime(DEFAULT_REVISION)
         self.env = {
             "PATH": os.pathsep.join([str(folder / "bin"), os.environ["PATH"]]),
             "XDG_DATA_HOME": str(folder / "data"),
@@ -115,6 +120,7 @@ class Rig:
         return json.loads((self.folder / "state.json").read_text())
 
     def set(self, **fields):
+        """`engine` scripts the phone's engine and its GPU, by the keys of the stand-in's Script.swift."""
         (self.folder / "state.json").write_text(json.dumps(self.state | fields))
 
     def set_mac_engine(self, **script):
@@ -141,8 +147,10 @@ class Rig:
             self.set(unplugged=False, odd_error=False, phones=[PHONE])
             self.devicectl("process", "terminate")
 
-    def target(self, runner="ios", revision="0.2.0-zoo", **keys):
-        return {"runner": runner, "runtime": {"repo": str(self.runtime), "revision": revision}, **keys}
+    def target(self, runner="ios", revision="0.2.0-zoo", guard=None, **keys):
+        """With no `revision` it has the default one, which alone has a guard."""
+        runtime = {"repo": str(self.runtime), "revision": revision, "guard": guard}
+        return {"runner": runner, "runtime": {k: v for k, v in runtime.items() if v is not None}, **keys}
 
     def config(self, targets=None, **block):
         targets = targets or {"iphone": self.target()}

@@ -8,10 +8,12 @@ import fcntl
 import json
 import os
 import plistlib
+import re
 import shutil
 import signal
 import subprocess
 import sys
+from datetime import datetime
 from pathlib import Path
 
 folder, tool, arguments = Path(sys.argv[1]), sys.argv[2], sys.argv[3:]
@@ -84,7 +86,25 @@ def terminate():
     return {"signal": {"name": "SIGKILL", "value": 9}}
 
 
+def ask_storage(environment):
+    if state.get("untrusted"):
+        raise Failed((CORE_DEVICE, 10002, "Its profile has not been explicitly trusted by the user."))
+    subprocess.run([installed / "KVCliff"], env=environment | {"CFFIXED_USER_HOME": str(container)})
+    if "free_bytes" in state:
+        answer = {"question": environment["KVCLIFF_ASK_STORAGE"], "free_bytes": state["free_bytes"]}
+        (container / "Documents/storage.json").write_text(json.dumps(answer))
+    return {}
+
+
 def launch():
+    environment = json.loads(option("--environment-variables"))
+    if "KVCLIFF_ASK_STORAGE" in environment:
+        return ask_storage(environment)
+    if takes_one("just_installed"):
+        raise Failed(
+            (CORE_DEVICE, 10002, "The application failed to launch."),
+            ("NSPOSIXErrorDomain", 22, "Invalid argument"),
+        )
     if takes_one("busy"):
         raise Failed((CORE_DEVICE, 10002, "The application failed to launch."), ("FBS", 6, "Busy"))
     if app_is_running():
@@ -92,8 +112,8 @@ def launch():
         terminate()
     launches = state.get("launches", 0) + 1
     change(launches=launches, **state.get("at_launch", {}).get(str(launches), {}))
-    (folder / "script.json").write_text(json.dumps(state.get("engine", {})))
-    environment = json.loads(option("--environment-variables"))
+    compiled = json.loads((installed / "compiled.json").read_text())
+    (folder / "script.json").write_text(json.dumps(compiled | state.get("engine", {})))
     environment |= {"CFFIXED_USER_HOME": str(container), "STAND_IN_SCRIPT": str(folder / "script.json")}
     command = [installed / "KVCliff"]
     if state.get("stale"):
@@ -152,6 +172,8 @@ def device(verb):
     root = reports if option("--domain-type") == "systemCrashLogs" else container
     match verb:
         case "install app":
+            if takes_one("broken_installs"):
+                raise Failed((CORE_DEVICE, 3002, "Failed to install the app on the device."))
             shutil.rmtree(installed, ignore_errors=True)
             shutil.copytree(arguments[-1], installed)
         case "info apps":
@@ -205,7 +227,7 @@ def devicectl():
 
 def xcodebuild():
     if arguments == ["-version"]:
-        return print(f"Xcode 27.0\nBuild version {state['xcode']}")
+        return print(f"Xcode {state.get('xcode_version', '27.0')}\nBuild version {state['xcode']}")
     if "build_error" in state:
         sys.exit(f"note: Building\n{state['build_error']}\n** BUILD FAILED **")
     assert Path(option("-project")).is_dir()
@@ -218,6 +240,11 @@ def xcodebuild():
     identifier = spec["settings"]["base"]["PRODUCT_BUNDLE_IDENTIFIER"]
     info = {**spec["info"]["properties"], "CFBundleIdentifier": identifier}
     (app / "Info.plist").write_bytes(plistlib.dumps(info))
+    profile = plistlib.dumps({"ExpirationDate": datetime(state.get("signed_until", 2999), 1, 2)})
+    (app / "embedded.mobileprovision").write_bytes(b"0\x82" + profile + b"\xa0\x82")
+    sources = "".join(each.read_text() for each in Path("coreai-models").rglob("Guard.swift"))
+    cap = re.search(r"iosDynamicKVCapacityCap = (\d+)", sources)
+    (app / "compiled.json").write_text(json.dumps({"guardAt": cap and int(cap[1])}))
 
 
 def swift():
@@ -248,6 +275,9 @@ match tool:
         Path(json.loads(Path(option("--spec")).read_text())["name"] + ".xcodeproj").mkdir(exist_ok=True)
     case "sw_vers":
         print(f"ProductName:\t\tmacOS\nProductVersion:\t\t27.0\nBuildVersion:\t\t{state['mac_build']}")
+    case "security":
+        found = [] if state.get("no_certificate") else ['  1) 0A1B "Apple Development: Bench (Z9Y8X7W6V5)"']
+        print(*found, f"     {len(found)} valid identities found", sep="\n")
     case "sysctl":
         print("Apple M4 Max")
     case "ioreg":

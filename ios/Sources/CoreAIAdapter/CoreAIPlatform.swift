@@ -10,6 +10,12 @@ public struct CoreAIPlatform: Platform {
         Conditions(thermalState: thermalState(), freeMemoryBytes: freeMemoryBytes())
     }
 
+    public func watchGpu(with watch: GpuWatch) { MetalTap.shared.attach(watch) }
+
+    public func readGpuMemory() { MetalTap.shared.readMemory() }
+
+    public func forgetCompiled(bundle folder: URL) throws { _ = try PreparedModel.clearCache(at: folder) }
+
     /// No warm-up: its 256-token batch traps on a decode-only graph, and would grow the cache.
     public func loadEngine(bundle folder: URL, plan: CachePlan) async throws -> any Engine {
         CLILogger.setLevel(to: 1)
@@ -60,3 +66,12 @@ extension EitherLoggerSpelling {
 }
 
 extension CLILogger: EitherLoggerSpelling {}
+
+/// Likewise, release 0.2.0 has no `clearCache(at:)`.
+private protocol MayClearCache {}
+
+extension MayClearCache {
+    fileprivate static func clearCache(at url: URL) throws -> [URL] { [] }
+}
+
+extension PreparedModel: MayClearCache {}

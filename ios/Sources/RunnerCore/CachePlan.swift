@@ -5,15 +5,19 @@ public struct CachePlan: Sendable {
     public let engine: Request.EngineKind
     public let strategy: Request.Strategy
     let capacity: Int
+    private let isPastTheGuard: Bool
 
     init(_ request: Request) {
         engine = request.engine ?? .pipelined
         strategy = request.strategy
         capacity = request.capacity
+        isPastTheGuard = engine == .pipelined && capacity > request.growthCap ?? .max
     }
 
     /// A growing cache only doubles, so it starts at a size from which doubling lands on the capacity.
+    /// A guard limits only growth, so under one the cache starts as an app's does: a larger start would evade it.
     public var initialSize: Int {
+        if strategy == .growing, isPastTheGuard { return Self.defaultInitialSize }
         var size = capacity
         while strategy == .growing, size > Self.defaultInitialSize, size.isMultiple(of: 2) { size /= 2 }
         return size

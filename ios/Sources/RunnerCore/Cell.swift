@@ -7,6 +7,7 @@ struct Cell {
     let platform: any Platform
     let heartbeat: Heartbeat
     let log: LogCapture
+    let gpu: GpuWatch
 
     func run() async -> RunResult {
         var result = RunResult(runId: request.runId)
@@ -16,6 +17,7 @@ struct Cell {
             heartbeat.enter(.loading)
             let ballast = try Ballast(mebibytes: request.ballastMib)
             defer { withExtendedLifetime(ballast) {} }
+            platform.watchGpu(with: gpu)
             let engine = try await load(into: &result)
             defer { result.details.after = platform.conditions }
             try await converse(with: engine, into: &result)
@@ -29,6 +31,8 @@ struct Cell {
         // The last token is never fed back, so it takes no position.
         let used = result.tokenIds.isEmpty ? 0 : request.promptIds.count + result.tokenIds.count - 1
         result.boundCapacity = Nullable(boundCapacity(inLog: log.text, positionsUsed: used))
+        platform.readGpuMemory()
+        result.gpu = gpu.use(afterTokens: result.tokenIds.count)
         return result
     }
 
@@ -42,16 +46,31 @@ struct Cell {
     }
 
     private func load(into result: inout RunResult) async throws -> any Engine {
+        let path = request.bundle.hasPrefix("/") ? request.bundle : "\(home.path)/\(request.bundle)"
+        let (bundle, plan) = (URL(fileURLWithPath: path, isDirectory: true), CachePlan(request))
         let caches = CompileCaches(home: home)
         result.details.compileCacheFound = caches.exist
-        if request.compileCache == .evicted { try caches.evict() }
+        if request.compileCache == .evicted {
+            do { try platform.forgetCompiled(bundle: bundle) } catch { print("runner: clearCache: \(error)") }
+            try caches.evict()
+        }
+        removeAbandonedScratch(in: FileManager.default.temporaryDirectory)
         result.details.before = platform.conditions
+        if plan.engine == .pipelined { result.details.initialCapacity = plan.initialSize }
         // A decode-only graph takes one token at a time, and the engine traps on a wider prefill.
-        setenv("COREAI_CHUNK_THRESHOLD", "1", 1)
-        let bundle = request.bundle.hasPrefix("/") ? request.bundle : "\(home.path)/\(request.bundle)"
-        let start = ContinuousClock.now
-        let engine = try await platform.loadEngine(
-            bundle: URL(fileURLWithPath: bundle, isDirectory: true), plan: CachePlan(request))
+        setenv("COREAI_CHUNK_THRESHOLD", "1", 0)
+        let mayBePartial = caches.exist
+        var start = ContinuousClock.now
+        let engine: any Engine
+        do {
+            engine = try await platform.loadEngine(bundle: bundle, plan: plan)
+        } catch where mayBePartial && CompileCaches.arePartial(judgingBy: error) {
+            print("runner: evicting the compile caches, and loading again after: \(error)")
+            try caches.evict()
+            result.details.compileCacheRepaired = true
+            start = .now
+            engine = try await platform.loadEngine(bundle: bundle, plan: plan)
+        }
         result.details.loadS = start.seconds(until: .now)
         return engine
     }

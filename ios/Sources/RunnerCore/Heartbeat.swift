@@ -14,17 +14,20 @@ final class Heartbeat: Sendable {
         var phase = Phase.starting
         var tokens = 0
         var conditions: Conditions?
+        var gpu: GpuUse?
 
         var isOver: Bool { phase == .finished || phase == .interrupted }
     }
 
     private let file: URL
     private let platform: any Platform
+    private let gpu: GpuWatch
     private let state: Mutex<Beat>
 
-    init(file: URL, runId: String, build: String?, platform: any Platform) {
+    init(file: URL, runId: String, build: String?, platform: any Platform, gpu: GpuWatch) {
         self.file = file
         self.platform = platform
+        self.gpu = gpu
         state = Mutex(Beat(runId: runId, build: build))
     }
 
@@ -49,11 +52,13 @@ final class Heartbeat: Sendable {
     @discardableResult
     private func write(_ change: (inout Beat) -> Void) -> Bool {
         let conditions = platform.conditions
+        platform.readGpuMemory()
         return state.withLock { beat in
             guard !beat.isOver else { return false }
             change(&beat)
             beat.beat += 1
             beat.conditions = conditions
+            beat.gpu = gpu.use(afterTokens: beat.tokens)
             try? beat.writeAtomically(to: file)  // the host reports a heartbeat that stays away
             return true
         }

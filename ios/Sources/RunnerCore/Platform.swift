@@ -4,6 +4,13 @@ import Foundation
 public protocol Platform: Sendable {
     func loadEngine(bundle: URL, plan: CachePlan) async throws -> any Engine
     var conditions: Conditions { get }
+
+    /// From now on, tells `watch` of each command buffer that ends, and of Metal's memory at that time.
+    func watchGpu(with watch: GpuWatch)
+    /// Tells the watch of Metal's memory now.
+    func readGpuMemory()
+    /// Asks the runtime to drop what it has compiled of the bundle, wherever it keeps that.
+    func forgetCompiled(bundle: URL) throws
 }
 
 public protocol Engine {

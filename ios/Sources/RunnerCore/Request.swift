@@ -18,6 +18,8 @@ public struct Request: Decodable, Sendable {
     var ballastMib: Int
     var engine: EngineKind?
     var turns: Int?
+    /// Added by the host: the size past which the runtime's guard lets no cache grow.
+    var growthCap: Int?
 
     public init(contentsOf file: URL) throws {
         let decoder = JSONDecoder()

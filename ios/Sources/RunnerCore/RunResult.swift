@@ -9,6 +9,9 @@ struct RunResult: Encodable {
         var after: Conditions?
         var cooledS: Double?
         var compileCacheFound: Bool?
+        /// The load failed on what an earlier, broken compile had left, so the caches were evicted.
+        var compileCacheRepaired: Bool?
+        var initialCapacity: Int?
         var loadS: Double?
         /// From the start of a turn to its first token, and from there on between tokens.
         var tokenMs: [Double] = []
@@ -26,6 +29,7 @@ struct RunResult: Encodable {
     var decodeS: Double?
     var message: String?
     var turns = 0
+    var gpu = GpuUse()
     var details = Details()
 }
 
@@ -37,6 +41,8 @@ struct Nullable<Value: Encodable>: Encodable {
 
     func encode(to encoder: any Encoder) throws { try value.encode(to: encoder) }
 }
+
+extension Nullable: Sendable where Value: Sendable {}
 
 extension Encodable {
     /// A reader sees the old content or the new, never a part.

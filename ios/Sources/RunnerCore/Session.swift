@@ -7,6 +7,7 @@ public final class Session: Sendable {
     private let resultFile: URL
     private let home: URL
     private let platform: any Platform
+    private let gpu = GpuWatch()
     private let heartbeat: Heartbeat
 
     /// `home` holds Library/Caches, and a bundle that is named by a relative path.
@@ -19,7 +20,7 @@ public final class Session: Sendable {
         logFile = folder.appendingPathComponent("log.txt")
         heartbeat = Heartbeat(
             file: folder.appendingPathComponent("heartbeat.json"), runId: request.runId, build: build,
-            platform: platform)
+            platform: platform, gpu: gpu)
     }
 
     /// The run that the host left in an app's container. Earlier runs are deleted, since the host cannot.
@@ -41,7 +42,7 @@ public final class Session: Sendable {
         let log = try LogCapture(to: logFile)
         defer { log.end() }
         heartbeat.start()
-        let cell = Cell(request: request, home: home, platform: platform, heartbeat: heartbeat, log: log)
+        let cell = Cell(request: request, home: home, platform: platform, heartbeat: heartbeat, log: log, gpu: gpu)
         try await cell.run().writeAtomically(to: resultFile)
         heartbeat.enter(.finished)
     }

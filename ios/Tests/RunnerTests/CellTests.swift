@@ -117,6 +117,33 @@ final class CellTests: XCTestCase {
         XCTAssertTrue(container.has("Library/Caches/coreai-cache"), "evicted before the load, not after")
     }
 
+    func testUnderAGuardAGrowingCacheStartsAsAnAppsDoes() async throws {
+        let container = try Container()
+        for (capacity, bound) in [(2049, 1024), (3000, 1024), (1001, 1001)] {
+            let cell: Json = ["strategy": "growing", "capacity": capacity, "growth_cap": 1024]
+            let result = try await container.run(cell, script: ["guardAt": 1024])
+            XCTAssertEqual(result["bound_capacity"] as? Int, bound)
+        }
+    }
+
+    func testWhatABrokenCompileLeftIsEvictedAndAHealthyCacheIsNot() async throws {
+        let container = try Container()
+        try container.write([:], to: "Library/Caches/coreai-cache/partial")
+        let (first, second) = (try await container.run(), try await container.run())
+        XCTAssertEqual(first["token_ids"] as? [Int], healthy)
+        XCTAssertEqual([first, second].map { details($0)["compile_cache_repaired"] as? Bool }, [true, nil])
+    }
+
+    func testOnlyTheScratchOfDeadProcessesIsRemoved() throws {
+        let container = try Container()
+        let files = ["mpsgraph-\(getpid())-a", "mpsgraph-\(pid_t.max)-a", "other"].map {
+            "com.apple.MetalPerformanceShadersGraph/\($0)/file"
+        }
+        for file in files { try container.write([:], to: file) }
+        removeAbandonedScratch(in: container.url)
+        XCTAssertEqual(files.map(container.has), [true, false, true])
+    }
+
     func testBallastIsNoiseOfTheSizeAskedFor() throws {
         let ballast = try Ballast(mebibytes: 1)
         XCTAssertEqual(Set(ballast.words).count * 8, 1 << 20)

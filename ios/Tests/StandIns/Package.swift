@@ -4,13 +4,19 @@
 
 import PackageDescription
 
+#if canImport(Darwin)
+let metal: [Target] = []  // the real one
+#else
+let metal: [Target] = [.target(name: "Metal", path: "Metal")]
+#endif
+
 let package = Package(
     name: "coreai-models",
     platforms: [.macOS("15.0")],
     products: [.library(name: "CoreAILM", targets: ["CoreAILanguageModels"])],
-    targets: [
+    targets: metal + [
         .target(
-            name: "CoreAILanguageModels", path: "CoreAILanguageModels",
-            swiftSettings: [.define("LATER_RUNTIME")])
+            name: "CoreAILanguageModels", dependencies: metal.map { .target(name: $0.name) },
+            path: "CoreAILanguageModels", swiftSettings: [.define("LATER_RUNTIME")])
     ]
 )

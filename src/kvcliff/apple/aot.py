@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from kvcliff.config.models import AheadOfTime
 
 _MARK = "kvcliff_aot"  # in metadata.json; a compiled asset does not name its platform
-_ARCHITECTURES = {"iPhone18,1": "h18p"}
+_ARCHITECTURES = {"iPhone18,1": "h18p", "iPhone19,2": "h19p"}
 
 
 def compiler_version() -> str:

@@ -12,7 +12,7 @@ def app_id(team: str) -> str:
     return f"dev.kvcliff.runner.t{team.lower()}"
 
 
-def project_spec(team: str, stamp: str) -> Json:
+def project_spec(team: str, stamp: str, identifier: str | None = None) -> Json:
     info = {
         "CFBundleDisplayName": "kvcliff",
         "CFBundleVersion": stamp,
@@ -23,7 +23,7 @@ def project_spec(team: str, stamp: str) -> Json:
     settings = {
         "CODE_SIGN_STYLE": "Automatic",
         "DEVELOPMENT_TEAM": team,
-        "PRODUCT_BUNDLE_IDENTIFIER": app_id(team),
+        "PRODUCT_BUNDLE_IDENTIFIER": identifier or app_id(team),
     }
     app = {
         "type": "application",

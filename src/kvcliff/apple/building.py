@@ -10,9 +10,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kvcliff.apple.app_project import APP_NAME, app_id, project_spec
-from kvcliff.apple.builds import RUNNER_VERSION, Build, build_folder, save_build
-from kvcliff.apple.runtime import STAND_IN_MARK, Runtime
+from kvcliff.apple.build_failures import explain_failure
+from kvcliff.apple.builds import RUNNER_VERSION, Build, build_folder, on_earlier_default, save_build
+from kvcliff.apple.guard import guard_cap
+from kvcliff.apple.packages import pin_as_the_runtime_does, resolved_versions
+from kvcliff.apple.runtime import STAND_IN_MARK, Runtime, sampling_warning
 from kvcliff.apple.tools import output_of, selected_xcode
+from kvcliff.config.runtime_tags import DEFAULT_REVISION, EARLIER_DEFAULT_REVISION
 from kvcliff.errors import KvcliffError
 from kvcliff.files import write_atomic, write_json
 from kvcliff.locks import held
@@ -21,20 +25,17 @@ from kvcliff.resources import shipped
 from kvcliff.runners.program import Json
 
 _SHELL = "kvcliff-runner"
-_REMEDIES = {
-    "errSecInternalComponent": "The keychain is locked, as it is over ssh. Run setup on the Mac itself.",
-    "No Account for Team": "Sign in to that team in Xcode > Settings > Accounts, or pass another `--team`.",
-    "No Accounts": "Sign in in Xcode > Settings > Accounts.",
-}
+_XCODE_PINS = f"{APP_NAME}.xcodeproj/project.xcworkspace/xcshareddata/swiftpm"
 
 
-def build_app(options: Json, team: str, udid: str) -> Build:
+def build_app(options: Json, team: str, udid: str, identifier: str | None = None) -> Build:
     if not shutil.which("xcodegen"):
         raise KvcliffError("Building the app needs XcodeGen. Install it with `brew install xcodegen`.")
 
     def compile_app(work: Path, stamp: str, out: Path) -> Path:
-        write_json(work / "project.json", project_spec(team, stamp))
+        write_json(work / "project.json", project_spec(team, stamp, identifier))
         _step(work, "xcodegen", "generate", "--spec", "project.json")
+        pin_as_the_runtime_does(work / "coreai-models", work / _XCODE_PINS)
         # Naming the phone lets Xcode add it to the team's provisioning profile.
         _step(
             work, "xcodebuild", "-project", f"{APP_NAME}.xcodeproj", "-scheme", APP_NAME,
@@ -45,45 +46,66 @@ def build_app(options: Json, team: str, udid: str) -> Build:
         app = work / "build" / "Build" / "Products" / "Release-iphoneos" / f"{APP_NAME}.app"
         return _keep(app, out)
 
-    return _build(options, compile_app, app_id(team))
+    return _build(options, compile_app, _XCODE_PINS, identifier or app_id(team))
 
 
 def build_shell(options: Json) -> Build:
     def compile_shell(work: Path, stamp: str, out: Path) -> Path:
         swift = ("xcrun", "swift", "build", "-c", "release", "--package-path", str(work / "Runner"))
+        pin_as_the_runtime_does(work / "coreai-models", work / "Runner")
         _step(work, *swift, "--product", _SHELL)
         binaries = Path(output_of(*swift, "--show-bin-path").splitlines()[-1])
         for resources in binaries.glob("*.bundle"):
             _keep(resources, out)
         return _keep(binaries / _SHELL, out)
 
-    return _build(options, compile_shell)
+    return _build(options, compile_shell, "Runner")
 
 
-def _build(options: Json, compile_into: Callable[[Path, str, Path], Path], identifier: str = "") -> Build:
+def _build(
+    options: Json, compile_into: Callable[[Path, str, Path], Path], pins: str, identifier: str = ""
+) -> Build:
     """The last good build stays in use until the new one is whole."""
     folder = build_folder(options)
     work, products = folder / "work", folder / "products"
     xcode = selected_xcode()
     with held(folder / "lock", waiting="Waiting for another `kvcliff setup`."):
-        runtime = Runtime.of(options).check_out(work / "coreai-models")
+        wanted = Runtime.of(options)
+        runtime = wanted.check_out(work / "coreai-models")
+        for note in filter(None, [default_change(options), sampling_warning(runtime)]):
+            print(note, file=sys.stderr)
         print(f"Building the runner against {runtime} with {xcode}.", file=sys.stderr, flush=True)
         _copy_sources(work)
         stamp = str(10**8 + secrets.randbelow(9 * 10**8))
+        product = compile_into(work, stamp, products / stamp)
         build = Build(
             stamp=stamp,
-            product=str(compile_into(work, stamp, products / stamp)),
+            product=str(product),
             runtime=runtime,
             xcode=xcode,
             runner=RUNNER_VERSION,
             stand_in=(work / "coreai-models" / STAND_IN_MARK).exists(),
             app_id=identifier,
+            watches_gpu=True,
+            guard_cap=guard_cap(work / "coreai-models") if wanted.guard else None,
+            packages=resolved_versions(work / pins),
         )
         save_build(options, build)
         for older in products.iterdir():
             if older.name != stamp:
                 shutil.rmtree(older, ignore_errors=True)
     return build
+
+
+def default_change(options: Json) -> str | None:
+    """What setup does to a target whose runner is of the earlier default revision."""
+    if not on_earlier_default(options):
+        return None
+    return (
+        f"This target names no revision, and has run {EARLIER_DEFAULT_REVISION}, which has no guard. Setup "
+        f"moves it to {DEFAULT_REVISION}, whose guard caps a growing cache on iOS, and its cells then run "
+        "again. To go on testing without a guard, add `runtime: {guard: off}`."
+    )
 
 
 def _copy_sources(work: Path) -> None:
@@ -101,11 +123,7 @@ def _step(work: Path, *command: str) -> None:
     with log.open("wb") as stream:
         done = subprocess.run(command, cwd=work, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream)
     if done.returncode:
-        text = log.read_text(encoding="utf-8", errors="replace")
-        errors = [line.strip() for line in text.splitlines() if "error:" in line.lower()]
-        remedies = [remedy for sign, remedy in _REMEDIES.items() if sign in text]
-        lines = ["The runner did not build.", *list(dict.fromkeys(errors))[:5], *remedies[:1]]
-        raise KvcliffError("\n".join([*lines, f"The whole log is {log}."]))
+        raise KvcliffError(explain_failure(log))
 
 
 def _keep(product: Path, out: Path) -> Path:

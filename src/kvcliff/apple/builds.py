@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kvcliff.apple.devicectl import read_object
 from kvcliff.apple.runtime import Runtime
 from kvcliff.apple.tools import require_xcrun
+from kvcliff.config.runtime_tags import EARLIER_DEFAULT_REVISION
 from kvcliff.errors import NotNow, NotSetUp
 from kvcliff.files import write_json
 from kvcliff.hashing import key_of
@@ -28,6 +29,9 @@ class Build:
     runner: str
     stand_in: bool
     app_id: str = ""
+    watches_gpu: bool = False  # and answers for its storage; the first release's runner does neither
+    guard_cap: int | None = None  # where the guard is in force
+    packages: dict[str, str] = field(default_factory=dict)  # the version of each Swift dependency
 
     @property
     def identity(self) -> Json:
@@ -36,12 +40,22 @@ class Build:
             "runtime": self.runtime,
             "runner": self.runner,
             "planted": self.stand_in,
+            "facts": {f"Swift package {name}": version for name, version in self.packages.items()},
         }
 
 
 def build_folder(options: Json) -> Path:
     runtime = Runtime.of(options)
-    return state_folder() / str(options["runner"]) / key_of([runtime.repo, runtime.revision])
+    source = [runtime.repo, runtime.revision] + ["guard off"] * (not runtime.guard)
+    return state_folder() / str(options["runner"]) / key_of(source)
+
+
+def on_earlier_default(options: Json) -> Json | None:
+    """The target with the earlier default revision, if it names none and has a runner for only that one."""
+    if "revision" in options["runtime"] or (build_folder(options) / "build.json").exists():
+        return None
+    earlier = {**options, "runtime": {**options["runtime"], "revision": EARLIER_DEFAULT_REVISION}}
+    return earlier if (build_folder(earlier) / "build.json").exists() else None
 
 
 def save_build(options: Json, build: Build) -> None:
@@ -51,9 +65,9 @@ def save_build(options: Json, build: Build) -> None:
 def load_build(options: Json) -> Build:
     require_xcrun()
     setup = f"Run `kvcliff setup {options['runner']}`."
-    saved = read_object(build_folder(options) / "build.json")
+    saved = read_object(build_folder(on_earlier_default(options) or options) / "build.json")
     if saved is None:
-        raise NotSetUp(f"No runner is built for runtime {Runtime.of(options).revision}. {setup}")
+        raise NotSetUp(f"No runner is built for runtime {Runtime.of(options).short_name}. {setup}")
     if saved.get("runner") != RUNNER_VERSION:
         raise NotNow(f"Its runner was built by another version of kvcliff. {setup}")
     build = Build(**saved)

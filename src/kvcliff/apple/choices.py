@@ -24,6 +24,15 @@ def wanted_phone(device: str | None) -> str | None:
     return phones.get(device or "", device)
 
 
-def remember(team: str, device: str | None, udid: str) -> None:
-    phones = dig(read_object(_file()), "phones") or {}
-    write_json(_file(), {"team": team, "phones": {**phones, device or "": udid}})
+def chosen_app_id(team: str) -> str | None:
+    """An app id belongs to one team."""
+    identifier: str | None = dig(read_object(_file()), f"app_ids.{team}")
+    return identifier
+
+
+def remember(team: str, device: str | None, udid: str, app_id: str | None = None) -> None:
+    phones, app_ids = (dig(read_object(_file()), key) or {} for key in ("phones", "app_ids"))
+    write_json(
+        _file(),
+        {"team": team, "phones": {**phones, device or "": udid}, "app_ids": {**app_ids, team: app_id}},
+    )

@@ -17,6 +17,7 @@ from kvcliff.machine.bundles import file_sizes, without_links
 from kvcliff.runners.program import Json
 
 _COPIES = 3
+_INSTALL_S = 60
 _LONG_S = 86400  # the caller's allowance ends a long transfer
 
 
@@ -31,7 +32,8 @@ def install(phone: Phone, build: Build) -> None:
 
     if is_installed():
         return
-    phone.call("install app", build.product, timeout_s=600)
+    passing = (Failure.INSTALL_FAILED, Failure.BUSY)
+    phone.call_patiently("install app", build.product, timeout_s=600, patience_s=_INSTALL_S, passing=passing)
     if not is_installed():
         raise NotNow("The runner did not arrive on the iPhone. Check its free space and run again.")
 
@@ -51,7 +53,7 @@ def deliver(phone: Phone, build: Build, request: Json) -> None:
 
     with tempfile.TemporaryDirectory(prefix="kvcliff-") as folder:
         note = Path(folder, "request.json")
-        note.write_text(json.dumps({**request, "bundle": f"Documents/{name}"}))
+        note.write_text(json.dumps({**request, "bundle": f"Documents/{name}", "growth_cap": build.guard_cap}))
         sources = {note.name: note, **{f"{name}/{each}": bundle / each for each in file_sizes(bundle)}}
         copy(note, note.name)
         for copies_left in range(_COPIES, -1, -1):

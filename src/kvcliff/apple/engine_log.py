@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import re
 
-_GPU_ERROR = re.compile(
-    r"command buffer exited with error|MTL4?Command(?:Queue|Buffer)ErrorDomain"
+_FAILED_WORK = (
+    r"GPU command buffer failed: |command buffer exited with error|MTL4?Command(?:Queue|Buffer)ErrorDomain"
     r"|kIOGPUCommandBufferCallbackError"
-    r"|MPSGraph [\w ]{1,30} error:|out of memory|insufficient memory|bad_alloc",
+)
+_GPU_ERROR = re.compile(
+    rf"{_FAILED_WORK}|MPSGraph [\w ]{{1,30}} error:|out of memory|insufficient memory|bad_alloc"
+    r"|exceeds heap total|failed assertion",
     re.IGNORECASE,
 )
+# An assertion's own words may stand on the next line.
+_LAST_WORDS = re.compile(
+    r"(?:Fatal error: |LLVM ERROR: |failed assertion\s+|terminating due to uncaught ).{1,200}"
+)
 _KEPT = 20
+_QUOTED = 140  # a record's message must hold two such quotes, and more
 
 
 def gpu_errors(log: str) -> list[str]:
@@ -18,9 +26,26 @@ def gpu_errors(log: str) -> list[str]:
     return list(dict.fromkeys(lines))[:_KEPT]
 
 
+def first_failed_work(log: str) -> str | None:
+    """The error of the first command buffer that failed, as the runner or Metal logged it."""
+    lines = [line.strip() for line in log.splitlines() if re.search(_FAILED_WORK, line)]
+    # Metal first says that a buffer failed, and then why.
+    telling = [line for line in lines if "exited with error" not in line] or lines
+    return telling[0].rpartition("command buffer failed: ")[2][:300] if telling else None
+
+
 def last_complaint(log: str) -> str:
-    fatal = re.findall(r"Fatal error: .{1,200}", log)
-    return str((gpu_errors(log) + fatal or [""])[-1])
+    """How the log ends, after the first GPU error: an abort is often only the result of that."""
+    endings = [" ".join(each.split()) for each in _LAST_WORDS.findall(log)]
+    errors = [line for line in gpu_errors(log) if "failed assertion" not in line]
+    first = first_failed_work(log) or "".join(errors[-1:])
+    last = "".join(endings[-1:])
+    quotes = [first] if last in first else [last] if first in last else [first, last]
+    return " Then: ".join(each[:_QUOTED] for each in quotes)
+
+
+def ran_out_of_storage(log: str) -> bool:
+    return "No space left on device" in log
 
 
 def ran_in_background(log: str) -> bool:

@@ -24,6 +24,8 @@ class Failure(enum.Enum):
         "The iPhone rejects the runner's signature. Trust the developer in Settings > General > "
         "VPN & Device Management, or sign it anew with `kvcliff setup ios`."
     )
+    FULL = "The iPhone's storage is full. Free twice the bundle's size on it, and run again."
+    INSTALL_FAILED = "Run again; if that fails too, delete the kvcliff app from the iPhone."
     NOT_INSTALLED = "The runner has gone from the iPhone. Run again to install it."
     NO_SUCH_FILE = "A file has gone from the iPhone. Run again."
     TIMEOUT = "The iPhone did not answer in time. Check its cable, unlock it and run again."
@@ -38,8 +40,10 @@ _SIGNS: tuple[tuple[Failure, set[tuple[str, int]], str | None], ...] = (
     (Failure.UNPAIRED, {(_CORE_DEVICE, 2), ("com.apple.dt.RemotePairingError", 2)}, None),
     (Failure.UNPLUGGED, {(_CORE_DEVICE, 1000)}, None),
     (Failure.NOT_INSTALLED, {("NSOSStatusErrorDomain", -10814)}, None),
+    (Failure.FULL, {("NSPOSIXErrorDomain", 28)}, r"no space left|not enough (?:storage|space)"),
     (Failure.BUSY, set(), r"\bbusy\b|failed preflight checks"),
     (Failure.UNTRUSTED, set(), r"code signature|provisioning profile|explicitly trusted"),
+    (Failure.BUSY, set(), r"\b10002\b.*NSPOSIXErrorDomain (?:error )?22\b"),  # just after an install
     (Failure.NO_SUCH_FILE, {(_CORE_DEVICE, 7000)}, None),
 )
 
@@ -61,7 +65,8 @@ def read_failure(answer: Json, said: str, private: Sequence[str]) -> DevicectlEr
     for failure, known, words in _SIGNS:
         if codes & known or (words and re.search(words, text, re.IGNORECASE)):
             return DevicectlError(failure)
-    return DevicectlError(Failure.OTHER, f"devicectl failed: {text[:300].rstrip('.') or 'no answer'}.")
+    vague = Failure.INSTALL_FAILED if (_CORE_DEVICE, 3002) in codes else Failure.OTHER
+    return DevicectlError(vague, f"devicectl failed: {text[:300].rstrip('.') or 'no answer'}.")
 
 
 def _causes(error: Any) -> Iterator[Json]:

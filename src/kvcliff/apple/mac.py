@@ -6,6 +6,7 @@ import json
 import os
 import socket
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from kvcliff.apple.builds import Build
@@ -32,12 +33,14 @@ def device_ids() -> Json:
 class MacProcess:
     stamp: str | None = None
 
-    def __init__(self, build: Build, request: Json, folder: Path) -> None:
+    def __init__(
+        self, build: Build, request: Json, folder: Path, env: Mapping[str, str] | None = None
+    ) -> None:
         self._folder = folder
         (folder / "request.json").write_text(json.dumps(request))
         self._process = subprocess.Popen(
             [build.product, "run", folder / "request.json", folder / "result.json"],
-            env={**os.environ, **ENGINE_ENVIRONMENT},
+            env={**os.environ, **ENGINE_ENVIRONMENT, **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,  # a second copy of log.txt
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Mapping
 
 from kvcliff.apple.app_project import APP_NAME
 from kvcliff.apple.builds import Build
@@ -21,26 +22,29 @@ _BUSY_S = 180  # a phone refuses launches for a while after an install
 
 
 class PhoneApp:
-    def __init__(self, phone: Phone, build: Build, run_id: str, allowance: Allowance, report_wait_s: float):
+    def __init__(
+        self,
+        phone: Phone,
+        build: Build,
+        run_id: str,
+        allowance: Allowance,
+        report_wait_s: float,
+        env: Mapping[str, str] | None = None,
+    ):
         self._phone, self._build, self._run_id = phone, build, run_id
         self._report_wait_s = report_wait_s
         self.stamp: str | None = build.stamp
-        self._pid = dig(self._launch(min(_BUSY_S, allowance.to_prepare)), "process.processIdentifier")
+        launched = self._launch(env or {}, min(_BUSY_S, allowance.to_prepare))
+        self._pid = dig(launched, "process.processIdentifier")
         if self._pid is None:
             raise NotNow("devicectl launched no process. Unlock the iPhone and run again.")
 
-    def _launch(self, patience_s: float) -> Json:
-        environment = json.dumps({**ENGINE_ENVIRONMENT, "KVCLIFF_RUN_ID": self._run_id})
-        options = ["--terminate-existing", "--environment-variables", environment]
-        pause, end = 0.25, time.monotonic() + patience_s
-        while True:
-            try:
-                return self._phone.call("process launch", *options, self._build.app_id, timeout_s=60)
-            except DevicectlError as error:
-                if error.failure is not Failure.BUSY or time.monotonic() + pause > end:
-                    raise
-            time.sleep(pause)
-            pause = min(15, pause * 2)
+    def _launch(self, env: Mapping[str, str], patience_s: float) -> Json:
+        environment = json.dumps({**ENGINE_ENVIRONMENT, **env, "KVCLIFF_RUN_ID": self._run_id})
+        arguments = ["--terminate-existing", "--environment-variables", environment, self._build.app_id]
+        return self._phone.call_patiently(
+            "process launch", *arguments, timeout_s=60, patience_s=patience_s, passing=[Failure.BUSY]
+        )
 
     def read(self, name: str) -> bytes | None:
         return fetch(self._phone, app_domain(self._build), f"Documents/runs/{self._run_id}/{name}")

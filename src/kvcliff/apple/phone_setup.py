@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from kvcliff.apple.building import build_app
-from kvcliff.apple.choices import chosen_team, remember, wanted_phone
+from kvcliff.apple.choices import chosen_app_id, chosen_team, remember, wanted_phone
 from kvcliff.apple.container import install
 from kvcliff.apple.failures import DevicectlError, Failure
 from kvcliff.apple.phones import candidates, contact, list_phones, require_usable
@@ -34,8 +34,14 @@ def set_up_phone(options: Json, answers: Json) -> Json:
         return {"ask": "team"}
     if not re.fullmatch(r"[A-Z0-9]{10}", team):
         raise KvcliffError(f"{team!r} is no team id: that is ten letters and digits, such as A1B2C3D4E5.")
-    build = build_app(options, team, phone.udid)
-    remember(team, options["device"], phone.udid)
+    identifier = answers.get("app_id") or chosen_app_id(team)
+    if identifier and not re.fullmatch(r"[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)+", identifier):
+        raise KvcliffError(
+            f"{identifier!r} is no app id: that is letters, digits and hyphens, in parts joined by dots, "
+            "such as com.example.bench."
+        )
+    build = build_app(options, team, phone.udid, identifier)
+    remember(team, options["device"], phone.udid, identifier)
     # Installing ends the app, which would read as a crash of the cell that it is running.
     with held(device_lock_path(device_hash(phone.udid)), waiting="Waiting for the cell on the iPhone."):
         install(phone, build)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -35,6 +36,20 @@ class Phone:
         return devicectl(
             f"device {verb}", "--device", self.udid, *arguments, timeout_s=timeout_s, private=self.private
         )
+
+    def call_patiently(
+        self, verb: str, *arguments: str, timeout_s: float, patience_s: float, passing: Sequence[Failure]
+    ) -> Json:
+        """Tries again, at growing intervals, while the failure is of a kind that passes."""
+        pause, end = 0.25, time.monotonic() + patience_s
+        while True:
+            try:
+                return self.call(verb, *arguments, timeout_s=timeout_s)
+            except DevicectlError as error:
+                if error.failure not in passing or time.monotonic() + pause > end:
+                    raise
+            time.sleep(pause)
+            pause = min(15, pause * 2)
 
     def is_locked(self) -> bool:
         try:

@@ -10,11 +10,19 @@ import json
 import signal
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
-from kvcliff.apple.builds import load_build
+from kvcliff.apple.building import default_change
+from kvcliff.apple.builds import Build, load_build
+from kvcliff.apple.runtime import sampling_warning
 from kvcliff.apple.tools import selected_xcode
+from kvcliff.apple.watching import UNSEEN_GPU, NoResult
 from kvcliff.errors import KvcliffError, NotNow, reported_plainly
-from kvcliff.runners.program import Json, serve
+from kvcliff.files import write_json
+from kvcliff.hashing import key_of
+from kvcliff.runners.program import PROTOCOL, Json, refused, serve
+
+_HONOURED = ["strategy", "compile_cache", "temperature", "ballast_mib", "engine", "turns"]
 
 
 def serve_apple(
@@ -25,7 +33,12 @@ def serve_apple(
 ) -> None:
     def run_or_wait(options: Json, request: Json) -> Json:
         try:
-            return run(options, request)
+            return {"gpu": UNSEEN_GPU, **run(options, request)}
+        except NoResult as ending:
+            # The exit status makes this a crash or a hang. The result is there for its `gpu` alone.
+            remains = {**refused(str(ending)), "gpu": ending.gpu}
+            write_json(Path(arguments[1]), {"protocol": PROTOCOL, "run_id": request["run_id"], **remains})
+            raise
         except OSError as error:  # this machine's trouble, which must not be filed as the device's
             raise NotNow(f"{error}. Fix that and run again.") from None
 
@@ -53,3 +66,24 @@ def xcode_change(options: Json) -> str | None:
         f"Its runner was built by {built}, and {selected} is now selected. "
         f"Run `kvcliff setup {options['runner']}` to test with that."
     )
+
+
+def runner_identity(options: Json, build: Build) -> Json:
+    """The part of a probe that is not the device's. A variable's value may be secret, so it is hashed."""
+    env = options.get("env")
+    suffix = f", env {' '.join(sorted(env))} ({key_of(sorted(env.items()))[:8]})" if env else ""
+    return {**build.identity, "runtime": build.runtime + suffix, "settings": _HONOURED}
+
+
+def build_advice(options: Json) -> list[str]:
+    """What is dated about a runner that still works."""
+    try:
+        build = load_build(options)
+    except KvcliffError:
+        return []
+    dated = (
+        "Its runner was built by an earlier kvcliff, and does not report `gpu`. "
+        f"Run `kvcliff setup {options['runner']}`."
+    )
+    notes = [None if build.watches_gpu else dated, default_change(options), sampling_warning(build.runtime)]
+    return [note for note in notes if note]

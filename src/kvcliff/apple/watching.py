@@ -9,7 +9,13 @@ import time
 from typing import Protocol
 
 from kvcliff.apple.devicectl import dig
-from kvcliff.apple.engine_log import gpu_errors, last_complaint, ran_in_background
+from kvcliff.apple.engine_log import (
+    first_failed_work,
+    gpu_errors,
+    last_complaint,
+    ran_in_background,
+    ran_out_of_storage,
+)
 from kvcliff.apple.failures import DevicectlError, Failure
 from kvcliff.errors import EXIT_HUNG, KvcliffError, NotNow
 from kvcliff.machine.allowance import Allowance
@@ -22,6 +28,9 @@ _INTERRUPTED = (
     "The runner was interrupted: the iPhone was locked, another app came in front, or its storage is full. "
     "Unlock it, leave it alone and run again."
 )
+_FULL = "The device ran out of storage while it compiled. Free twice the bundle's size on it, and run again."
+_HALF_LOGITS = "Apple's engines need `dtype: fp16` in the model's `bundle`."
+UNSEEN_GPU: Json = dict.fromkeys(("allocated_bytes", "recommended_bytes", "failed_buffers", "first_error"))
 _HICCUPS = 2  # failed polls in a row that a connection may have
 _LONG_WAIT_S = 60
 
@@ -36,7 +45,13 @@ class Launched(Protocol):
     def stop(self) -> None: ...
 
 
-class Hung(KvcliffError):
+class NoResult(KvcliffError):
+    """The runner died or froze. `gpu` is what its GPU had done by then."""
+
+    gpu: Json | None = None
+
+
+class Hung(NoResult):
     exit_code = EXIT_HUNG
 
 
@@ -57,17 +72,47 @@ def follow(runner: Launched, run_id: str, allowance: Allowance, frozen_after_s: 
         if not isinstance(ending, (_Died, Hung)):
             raise
         runner.require_device()  # a locked phone freezes or kills the app
+        gpu = _gpu_use(watch.beat, log)
+        if gpu["first_error"] is None:
+            gpu["failed_buffers"] = None  # one may have failed since the last heartbeat
+            _require_storage(log)
         # The record's message is the last three lines of the log.
-        last_seen = f"{watch.whereabouts}\n{last_complaint(log) or 'Its log shows no GPU error.'}"
+        complaint = last_complaint(log) or gpu["first_error"] or "Its log shows no GPU error."
+        last_seen = f"{watch.whereabouts}\n{complaint}"
         if isinstance(ending, Hung):
-            raise Hung(f"{ending}\n{last_seen}") from None
-        cause = "Its crash report could not be fetched."
-        with contextlib.suppress(DevicectlError):
-            cause = runner.cause_of_death()
-        raise KvcliffError(f"It left no result for this run. {cause}\n{last_seen}") from None
-    full_log = _print_log(runner)
-    errors = None if full_log is None else gpu_errors(full_log)
-    return {**result, "details": {**result.get("details", {}), "gpu_errors": errors}}
+            failure: NoResult = Hung(f"{ending}\n{last_seen}")
+        else:
+            cause = "Its crash report could not be fetched."
+            with contextlib.suppress(DevicectlError):
+                cause = runner.cause_of_death()
+            failure = NoResult(f"It left no result for this run. {cause}\n{last_seen}")
+        failure.gpu = gpu
+        raise failure from None
+    return _completed(result, _print_log(runner))
+
+
+def _completed(result: Json, log: str | None) -> Json:
+    """The runner's result, with what only its log tells."""
+    gpu, message = _gpu_use(result, log or ""), result.get("message") or ""
+    if result.get("status") == "refused" and gpu["first_error"] is None:
+        _require_storage(f"{message}\n{log}")
+    if "float16 logits" in message:
+        result = {**result, "message": f"{message.rstrip('.')}. {_HALF_LOGITS}"}
+    errors = None if log is None else gpu_errors(log)
+    return {**result, "gpu": gpu, "details": {**result.get("details", {}), "gpu_errors": errors}}
+
+
+def _gpu_use(report: Json, log: str) -> Json:
+    """A failure that only the log shows happened where the runner was not counting."""
+    gpu = {**UNSEEN_GPU, **(report.get("gpu") or {})}
+    if gpu["first_error"] is None and (logged := first_failed_work(log)):
+        gpu.update(failed_buffers=None, first_error=logged)
+    return gpu
+
+
+def _require_storage(log: str) -> None:
+    if ran_out_of_storage(log):
+        raise NotNow(_FULL) from None
 
 
 def _print_log(runner: Launched) -> str | None:
@@ -99,7 +144,9 @@ class _Watch:
         if not self.beat:
             return "It never reported in."
         thermal, free = (dig(self.beat, f"conditions.{key}") for key in ("thermal_state", "free_memory_mib"))
-        return f"Last seen in phase {self.beat.get('phase')}, thermal state {thermal}, {free} MiB free."
+        seen = f"Last seen in phase {self.beat.get('phase')}, thermal state {thermal}, {free} MiB free"
+        peak, limit = (dig(self.beat, f"gpu.{key}_bytes") for key in ("allocated", "recommended"))
+        return f"{seen}; Metal had held {peak >> 20} of {limit >> 20} MiB." if peak and limit else f"{seen}."
 
     def until_result(self) -> Json:
         launched_at, hiccups = self._allowance.used, 0

@@ -32,10 +32,16 @@ def command(
     ] = None,
     device: Annotated[str | None, typer.Option(help="The phone's name, model or UDID; remembered.")] = None,
     target: Annotated[str | None, typer.Option(help="Set up this target alone.")] = None,
+    app_id: Annotated[
+        str | None,
+        typer.Option(help="The app's id, in place of a new one; remembered. Replaces an app with that id."),
+    ] = None,
 ) -> None:
     """Build the Swift runner for each target of a kind, and install it on the phone."""
     project = Project()
-    answers: Json = {"team": team, "device": device}
+    if app_id is not None and kind is not Kind.ios:
+        raise KvcliffError("`--app-id` goes with `kvcliff setup ios`.")
+    answers: Json = {"team": team, "device": device, "app_id": app_id}
     targets = _targets(project, kind, target)
     if device and len({(each.host, getattr(each, "device", None)) for each in targets.values()}) > 1:
         raise KvcliffError("These targets are on different phones. With `--device`, name one by `--target`.")

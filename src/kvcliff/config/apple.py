@@ -1,20 +1,44 @@
 """The keys of `runner: ios` and `runner: macos`."""
 
-from pydantic import Field
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
 from kvcliff.config.base import Line, Section
+from kvcliff.config.runtime_tags import DEFAULT_REVISION
 
 
 class Runtime(Section):
     """The Swift package that holds the inference engine."""
 
     repo: Line = "https://github.com/john-rocky/coreai-models"
-    revision: Line = "0.2.0-zoo"
+    revision: Line = DEFAULT_REVISION
+    guard: bool = True  # off: setup lifts the cap on a growing cache, in its own checkout
+
+    @model_serializer(mode="wrap")
+    def _without_a_default_revision(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A target that names no revision keeps the runner that it has, so its runner must know."""
+        fields: dict[str, Any] = dump(self)
+        if "revision" not in self.model_fields_set:
+            fields.pop("revision", None)
+        return fields
+
+
+def _settable(variables: dict[str, str]) -> dict[str, str]:
+    for name, value in variables.items():
+        if not (name.isascii() and name.isidentifier()):
+            raise ValueError(f"{name!r} is no name for a variable: write `NAME: value`")
+        if name in ("KVCLIFF_RUN_ID", "KVCLIFF_ASK_STORAGE"):
+            raise ValueError(f"kvcliff sets {name} itself")
+        if "\0" in value:
+            raise ValueError(f"the value of {name} holds a null character")
+    return variables
 
 
 class MacosOptions(Section):
     runtime: Runtime = Runtime()
     frozen_after_s: float = Field(default=180, ge=2)  # without a heartbeat, or between two tokens
+    env: Annotated[dict[str, str], AfterValidator(_settable)] = {}  # for the runner's process
 
 
 class IosOptions(MacosOptions):

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from kvcliff.apple.aot import unfit_for_phone
 from kvcliff.apple.builds import load_build
+from kvcliff.apple.checks import phone_checks
 from kvcliff.apple.choices import wanted_phone
 from kvcliff.apple.container import deliver, install
 from kvcliff.apple.phone_app import PhoneApp
 from kvcliff.apple.phone_setup import set_up_phone
 from kvcliff.apple.phones import Phone, choose, contact, list_phones, require_usable
-from kvcliff.apple.program import serve_apple, xcode_change
+from kvcliff.apple.program import build_advice, runner_identity, serve_apple, xcode_change
 from kvcliff.apple.tools import require_xcrun
 from kvcliff.apple.watching import follow
 from kvcliff.errors import KvcliffError
@@ -30,8 +31,8 @@ def probe(options: Json) -> Json:
         "device": phone.udid,
         "device_model": phone.product_type,
         "os_build": phone.os_build,
-        "private": phone.private,
-        **build.identity,
+        "private": [*phone.private, build.app_id],
+        **runner_identity(options, build),
     }
 
 
@@ -45,20 +46,21 @@ def run(options: Json, request: Json) -> Json:
         install(phone, build)
         deliver(phone, build, request)
     frozen_after_s = options["frozen_after_s"]
-    app = PhoneApp(phone, build, request["run_id"], allowance, report_wait_s=frozen_after_s / 10)
+    app = PhoneApp(phone, build, request["run_id"], allowance, frozen_after_s / 10, options.get("env"))
     return follow(app, request["run_id"], allowance, frozen_after_s)
 
 
 def inspect(options: Json) -> Json:
     require_xcrun()
-    phone = problem = None
+    phone = usable = problem = None
     try:
         phone = _listed_phone(options)
         phone = contact(phone)
-        require_usable(phone)
+        usable = require_usable(phone)
     except KvcliffError as error:
         problem = str(error)
-    seen: Json = {"advice": [problem, xcode_change(options)]}
+    seen: Json = {"advice": [problem, xcode_change(options)], "notes": build_advice(options)}
+    seen |= phone_checks(options, usable)
     if phone:
         seen["device"] = f"{phone.model} ({phone.product_type})"
         seen.update(os_version=phone.os_version, os_build=phone.os_build, locked=phone.locked)

@@ -9,7 +9,8 @@ from kvcliff.apple import mac
 from kvcliff.apple.aot import unfit_for_mac
 from kvcliff.apple.building import build_shell
 from kvcliff.apple.builds import load_build
-from kvcliff.apple.program import serve_apple, xcode_change
+from kvcliff.apple.checks import mac_checks
+from kvcliff.apple.program import build_advice, runner_identity, serve_apple, xcode_change
 from kvcliff.apple.tools import require_xcrun
 from kvcliff.apple.watching import follow
 from kvcliff.errors import NotNow
@@ -23,7 +24,7 @@ def probe(options: Json) -> Json:
     if change := xcode_change(options):
         raise NotNow(change)
     system = {"device_model": mac.chip(), "os_build": mac.system("BuildVersion")}
-    return {**mac.device_ids(), **system, **build.identity}
+    return {**mac.device_ids(), **system, **runner_identity(options, build)}
 
 
 def run(options: Json, request: Json) -> Json:
@@ -34,7 +35,7 @@ def run(options: Json, request: Json) -> Json:
     with allowance.preparing("Copying the bundle"):
         bundle = without_links(Path(request["bundle"]), request["bundle_id"])
     with tempfile.TemporaryDirectory(prefix="kvcliff-") as folder:
-        process = mac.MacProcess(build, {**request, "bundle": str(bundle)}, Path(folder))
+        process = mac.MacProcess(build, {**request, "bundle": str(bundle)}, Path(folder), options.get("env"))
         return follow(process, request["run_id"], allowance, options["frozen_after_s"])
 
 
@@ -44,6 +45,8 @@ def inspect(options: Json) -> Json:
         "device": mac.chip(),
         "os_version": mac.system("ProductVersion"),
         "os_build": mac.system("BuildVersion"),
+        "notes": build_advice(options),
+        **mac_checks(mac.system("ProductVersion")),
     }
 
 

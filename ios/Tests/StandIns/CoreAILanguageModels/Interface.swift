@@ -19,6 +19,16 @@ public struct CLILogger {
     static func log(_ message: String) { if level >= 1 { print(message) } }
 }
 
+public struct PreparedModel: Sendable {
+    #if LATER_RUNTIME
+    @discardableResult
+    public static func clearCache(at url: URL) throws -> [URL] {
+        print("Cleared the specializations")
+        return [url]
+    }
+    #endif
+}
+
 public struct LanguageBundle: Sendable {
     private struct Metadata: Decodable {
         struct Language: Decodable { let tokenizer: String, vocab_size: Int, max_context_length: Int }

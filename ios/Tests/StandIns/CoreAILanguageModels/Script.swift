@@ -4,6 +4,19 @@ import Foundation
 struct Script: Decodable {
     /// From this capacity on, tokens are garbage and the GPU complains.
     var corruptFrom: Int?
+    /// Garbage comes with no complaint and no failed buffer.
+    var quiet: Bool?
+    /// Metal holds `gpuBytes` and `gpuBytesPerPosition` times the capacity. Past `gpuLimit`, buffers fail
+    /// for lack of memory, and tokens are garbage.
+    var gpuBytes: Int?
+    var gpuBytesPerPosition: Int?
+    var gpuLimit: Int?
+    /// Every buffer fails with this error, though the tokens are right.
+    var gpuError: String?
+    /// The engine does its work on no queue that can be watched.
+    var unseen: Bool?
+    /// Printed just before the mishap.
+    var lastWords: String?
     /// A growing cache is kept at or below this, as by the guard of `0.2.1-zoo`.
     var guardAt: Int?
     /// The engine logs no capacity.
@@ -11,7 +24,7 @@ struct Script: Decodable {
     /// The engine drops its cache between turns.
     var forgetful: Bool?
     var hot: Bool?
-    /// In place of the third token: `kill`, `trap`, `throw`, `freeze`, `wedge` or `background`.
+    /// In place of the third token: `kill`, `trap`, `abort`, `throw`, `freeze`, `wedge` or `background`.
     var mishap: String?
 
     static var current: Script {

@@ -1,4 +1,5 @@
 import Foundation
+import Metal
 
 struct EngineError: LocalizedError { let errorDescription: String? }
 
@@ -11,6 +12,7 @@ final class StandInEngine: InferenceEngine, @unchecked Sendable {
     private var capacity: Int
     private var history: [Int32] = []
     private var produced = 0
+    private let queue = MTLCreateSystemDefaultDevice()?.makeCommandQueue()
     private(set) var lastPrefixHitCount = 0
 
     init(_ config: ModelConfig, _ asset: URL, _ options: EngineOptions) throws {
@@ -24,8 +26,12 @@ final class StandInEngine: InferenceEngine, @unchecked Sendable {
         guard weights[.type] as? FileAttributeType == .typeRegular else {
             throw EngineError(errorDescription: "The asset is a symbolic link")
         }
-        try FileManager.default.createDirectory(
-            atPath: NSHomeDirectory() + "/Library/Caches/coreai-cache", withIntermediateDirectories: true)
+        let cache = NSHomeDirectory() + "/Library/Caches/coreai-cache"
+        if FileManager.default.fileExists(atPath: cache + "/partial") {
+            throw NSError(domain: NSPOSIXErrorDomain, code: Int(ENOENT))
+        }
+        try FileManager.default.createDirectory(atPath: cache, withIntermediateDirectories: true)
+        if ProcessInfo.processInfo.environment["MTL_DEBUG_LAYER"] == "1" { print("Metal API Validation Enabled") }
         CLILogger.log("Created \(options.kvCacheStrategy) KV cache with size \(options.kvCacheSize ?? 0)")
         if isSequential {
             report("KV cache: dynamic=true, initial=\(capacity), key=[2, 1, 2, -1, 8] → [2, 1, 2, \(capacity), 8]")
@@ -76,29 +82,54 @@ final class StandInEngine: InferenceEngine, @unchecked Sendable {
     private func nextToken(isSampled: Bool) throws -> Int32 {
         try reserve(history.count)
         produced += 1
+        let isPastTheLimit = work()
         if produced == 3 { try suffer(script.mishap) }
         var token = (history.reduce(0) { $0 + Int($1) } * 31 + history.count) % config.vocabSize
         if isSampled { token = (token + 1) % config.vocabSize }
-        if capacity >= script.corruptFrom ?? .max {
-            if produced == 1 { complainOfMemory() }
+        if isPastTheLimit || capacity >= script.corruptFrom ?? .max {
+            if produced == 1, !isPastTheLimit, script.quiet != true { complainOfMemory() }
             token = (token + config.vocabSize / 2) % config.vocabSize
         }
         history.append(Int32(token))
         return Int32(token)
     }
 
+    private static let outOfMemory = "Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)"
+
+    /// One command buffer, made in each of the three ways in turn. Returns whether Metal is past its limit.
+    private func work() -> Bool {
+        let allocated = (script.gpuBytes ?? 1 << 30) + (script.gpuBytesPerPosition ?? 1 << 10) * capacity
+        let limit = script.gpuLimit ?? 8 << 30
+        #if !canImport(Darwin)
+        let failure = allocated > limit && script.quiet != true ? Self.outOfMemory : script.gpuError
+        StandInGpu.now.withLock { $0 = StandInGpu(allocated: allocated, recommended: limit, failure: failure) }
+        #endif
+        guard script.unseen != true, let queue else { return allocated > limit }
+        let buffer =
+            switch produced % 3 {
+            case 0: queue.makeCommandBuffer()
+            case 1: queue.makeCommandBuffer(descriptor: MTLCommandBufferDescriptor())
+            default: queue.makeCommandBufferWithUnretainedReferences()
+            }
+        buffer?.commit()
+        buffer?.waitUntilCompleted()
+        return allocated > limit
+    }
+
     private func complainOfMemory() {
         let lines = """
             Error: command buffer exited with error status.
-            \tInsufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)
+            \t\(Self.outOfMemory)
 
             """
         FileHandle.standardError.write(Data(lines.utf8))
     }
 
     private func suffer(_ mishap: String?) throws {
+        if let words = script.lastWords { print(words) }
         switch mishap {
         case nil: return
+        case "abort": _exit(134)
         case "throw": throw EngineError(errorDescription: "GPU buffer allocation failed")
         case "trap": fatalError("Engine not returned")
         case "kill":

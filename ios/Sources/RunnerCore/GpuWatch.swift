@@ -1,0 +1,54 @@
+import Foundation
+import Synchronization
+
+/// The `gpu` of a result. What could not be seen is null, never 0.
+struct GpuUse: Encodable, Sendable {
+    var allocatedBytes = Nullable<Int>(nil)
+    var recommendedBytes = Nullable<Int>(nil)
+    var failedBuffers = Nullable<Int>(nil)
+    var firstError = Nullable<String>(nil)
+}
+
+/// Tallies what the GPU did during one run. Any thread may report to it.
+public final class GpuWatch: Sendable {
+    private struct Tally {
+        var peak = 0
+        var recommended = 0
+        var completed = 0
+        var failed = 0
+        var firstError: String?
+    }
+
+    private let tally = Mutex(Tally())
+
+    /// Metal gives 0 for a figure that it does not have.
+    public func noteMemory(allocated: Int, recommended: Int) {
+        tally.withLock {
+            $0.peak = max($0.peak, allocated)
+            $0.recommended = recommended
+        }
+    }
+
+    /// The first failure is logged at once, since the process may not live to write a result.
+    public func noteBuffer(error: String?) {
+        tally.withLock {
+            $0.completed += 1
+            guard let error else { return }
+            $0.failed += 1
+            guard $0.firstError == nil else { return }
+            $0.firstError = error
+            print("runner: a GPU command buffer failed: \(error)")
+        }
+    }
+
+    /// Each token takes a buffer at least. With fewer, the engine's work went by unseen, and no failure is no news.
+    func use(afterTokens tokens: Int) -> GpuUse {
+        tally.withLock {
+            let sawTheWork = $0.failed > 0 || $0.completed >= max(1, tokens)
+            return GpuUse(
+                allocatedBytes: Nullable($0.peak > 0 ? $0.peak : nil),
+                recommendedBytes: Nullable($0.recommended > 0 ? $0.recommended : nil),
+                failedBuffers: Nullable(sawTheWork ? $0.failed : nil), firstError: Nullable($0.firstError))
+        }
+    }
+}

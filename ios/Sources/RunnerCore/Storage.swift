@@ -1,0 +1,14 @@
+import Foundation
+
+/// The phone's free space, for `kvcliff doctor`: devicectl does not tell it.
+public struct Storage: Encodable {
+    let question: String
+    let freeBytes: Int?
+
+    /// Writes Documents/storage.json. `question` tells this answer from an earlier one.
+    public static func answer(_ question: String, container: URL) throws {
+        let volume = try FileManager.default.attributesOfFileSystem(forPath: container.path)
+        try Storage(question: question, freeBytes: (volume[.systemFreeSize] as? NSNumber)?.intValue)
+            .writeAtomically(to: container.appendingPathComponent("Documents/storage.json"))
+    }
+}
