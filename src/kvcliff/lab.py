@@ -108,4 +108,4 @@ class Lab:
         unread = listing(ledger.folder).keys() - self._files_read
         self._records |= {record.run_id: record for record in ledger.records(unread)}
         self._files_read |= unread
-        return list(self._records.values())
+        return ledger.with_dismissals(self._records.values(), self._files_read)

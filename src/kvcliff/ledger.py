@@ -1,17 +1,29 @@
-"""The run records. Each is written once, with its log, and nothing edits or deletes it."""
+"""The run records. Each is written once, with its log, and nothing edits or deletes it.
+
+A run that was spoilt gets a dismissal: a further file beside it, which says why it does not count.
+"""
 
 import hashlib
 import json
 import re
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from pathlib import Path
 
 from kvcliff.errors import KvcliffError
 from kvcliff.files import listing, safe_name, write_atomic, write_once
-from kvcliff.hashing import sha256_of
-from kvcliff.records import RECORD_FORMAT, Record
+from kvcliff.hashing import key_of, sha256_of
+from kvcliff.records import RECORD_FORMAT, Frozen, Record
 
-_RUN_KEY = re.compile(r"(?:.*/)?([0-9a-f]+)\.[^/]+\.json")
+_RUN_FILE = re.compile(r"(?:.*/)?([0-9a-f]+)\.([^/.]+)[^/]*\.(json|dismissal)")
+DISMISSAL_SUFFIX = ".dismissal"
+
+
+class Dismissal(Frozen):
+    format: int = 1
+    run_id: str
+    why: str
+    dismissed: str  # UTC, ISO 8601
 
 
 class Ledger:
@@ -31,7 +43,27 @@ class Ledger:
             return ""
 
     def has(self, target: str, run_key: str) -> bool:
-        return any(self._shelf(target, run_key).glob(f"{run_key}.*.json"))
+        return bool(run_keys_in(path.name for path in self._shelf(target, run_key).glob(f"{run_key}.*")))
+
+    def dismiss(self, record: Record, why: str) -> None:
+        """Named by its content, so that two clones that dismiss one run merge in git."""
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        note = Dismissal(run_id=record.run_id, why=why, dismissed=now)
+        path = self.path(record).with_suffix(f".{key_of(note.model_dump())[:8]}{DISMISSAL_SUFFIX}")
+        write_once(path, note.model_dump_json(indent=1) + "\n")
+
+    def with_dismissals(self, records: Iterable[Record], names: Iterable[str]) -> list[Record]:
+        """The records, each with the reasons that the dismissals among these file `names` give."""
+        reasons: dict[str, dict[str, None]] = {}
+        for name in sorted(name for name in names if name.endswith(DISMISSAL_SUFFIX)):
+            note = _read_dismissal(self.folder / name)
+            reasons.setdefault(note.run_id, {})[note.why] = None
+        return [
+            each.model_copy(update={"dismissed": "; ".join(reasons[each.run_id])})
+            if each.run_id in reasons
+            else each
+            for each in records
+        ]
 
     def add(self, record: Record, log: str) -> Record:
         """The log goes first: a record never exists without it."""
@@ -44,20 +76,31 @@ class Ledger:
 
     def records(self, names: Iterable[str] | None = None) -> list[Record]:
         """All records, oldest first, or those in the files of these relative `names`."""
-        files = (
-            name for name in (listing(self.folder) if names is None else names) if name.endswith(".json")
-        )
+        names = list(listing(self.folder) if names is None else names)
+        files = (name for name in names if name.endswith(".json"))
         # A file that was copied holds the same attempt, which must not count twice.
         by_id = {record.run_id: record for record in (read_record(self.folder / name) for name in files)}
-        return sorted(by_id.values(), key=lambda record: (record.started, record.run_id))
+        records = self.with_dismissals(by_id.values(), names)
+        return sorted(records, key=lambda record: (record.started, record.run_id))
 
     def _shelf(self, target: str, run_key: str) -> Path:
         return self.folder / safe_name(target) / run_key[:2]
 
 
 def run_keys_in(names: Iterable[str]) -> set[str]:
-    """File names tell which runs are done, so planning need not open a record."""
-    return {match[1] for name in names if (match := _RUN_KEY.fullmatch(name))}
+    """The runs that are done and not dismissed. File names tell, so planning need not open a record."""
+    files = [match.groups() for name in names if (match := _RUN_FILE.fullmatch(name))]
+    dismissed = {run_id for _, run_id, kind in files if kind == "dismissal"}
+    return {key for key, run_id, _ in files if run_id not in dismissed}
+
+
+def _read_dismissal(path: Path) -> Dismissal:
+    try:
+        return Dismissal.model_validate_json(path.read_bytes())
+    except ValueError:
+        raise KvcliffError(
+            f"The dismissal {path} is damaged. Restore it from git, or delete it to let its run count again."
+        ) from None
 
 
 def serialised(record: Record) -> str:

@@ -1,8 +1,9 @@
 """What the ledger stores about one attempt at a cell, and the keys that decide what must run."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from kvcliff.hashing import key_of
 from kvcliff.protocol import PROTOCOL, CompileCache, Engine, GpuUse, Strategy
@@ -58,7 +59,7 @@ class Cell(Frozen):
 
 
 class Identity(Frozen):
-    """A target as probed. A change in any field but `device_model` makes its cells run again."""
+    """A target as probed. A change in any field but `device_model` and `label` makes its cells run again."""
 
     device: str  # a hash of the device's id
     os_build: str
@@ -66,17 +67,47 @@ class Identity(Frozen):
     runtime: str
     runner: str = ""
     device_model: str = ""
+    label: str = ""
+    facts: tuple[tuple[str, str], ...] = ()  # sorted by name; an older record may lack some
 
     @property
     def key(self) -> str:
-        return key_of([self.device, self.os_build, self.compiler, self.runtime, self.runner])
+        return key_of([self.device, self.os_build, self.compiler, self.runtime, self.runner, *self.facts])
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """As it stands in the verdict table."""
+        return vars(self) | {"facts": ", ".join(f"{name} {value or 'none'}" for name, value in self.facts)}
+
+    def with_facts(self, facts: Mapping[str, str]) -> "Identity":
+        return self.model_copy(update={"facts": tuple(sorted(facts.items()))})
 
     def changes_since(self, old: "Identity") -> list[str]:
-        return [
-            f"{word} {getattr(old, field) or 'none'} -> {getattr(self, field) or 'none'}"
-            for field, word in _IDENTITY_WORDS.items()
-            if getattr(old, field) != getattr(self, field)
-        ]
+        """A fact is compared only where both sides have it."""
+        before = dict(old.facts)
+        pairs = [(word, getattr(old, field), getattr(self, field)) for field, word in _IDENTITY_WORDS.items()]
+        pairs += [(name, before.get(name, value), value) for name, value in self.facts]
+        return [f"{word} {was or 'none'} -> {now or 'none'}" for word, was, now in pairs if was != now]
+
+
+class Abilities(Frozen):
+    """Which cells a runner can honour, as its probe declares."""
+
+    settings: tuple[str, ...] | None = None  # None: all of them
+    strategies: tuple[Strategy, ...] = get_args(Strategy)
+    dynamic: bool = False  # its cache binds no capacity
+
+    def honours(self, name: str) -> bool:
+        return self.settings is None or name in self.settings
+
+    def lacking(self, settings: Settings) -> str | None:
+        """The first of a cell's settings that the runner would ignore, as it is written in a config."""
+        if settings.strategy not in self.strategies:
+            return f"`strategy: {settings.strategy}`"
+        if self.settings is None:
+            return None
+        asked = settings.model_dump(exclude_defaults=True, exclude={"capacity", "tokens", "fill", "strategy"})
+        return next((f"`{name}: {value}`" for name, value in asked.items() if not self.honours(name)), None)
 
 
 class ModelFacts(Frozen):
@@ -99,6 +130,8 @@ class TargetFacts(Frozen):
     bandwidth_gb_s: float | None = None
     reference: str | None = None
     variant_of: str | None = None
+    abilities: Abilities | None = None  # None: not probed, or recorded before probes said
+    script: str = ""  # a hash of the files that its `command` names
 
 
 class Record(Frozen):
@@ -130,6 +163,7 @@ class Record(Frozen):
     details: dict[str, JsonValue] = {}
     log_sha256: str = ""
     kvcliff: str = ""
+    dismissed: str | None = Field(default=None, exclude=True)  # why; the ledger keeps it in a file of its own
 
 
 def cell_key(bundle_id: str, target: str, prompt_key: str, settings: Settings) -> str:

@@ -1,9 +1,11 @@
 """The verdict table. The fields of `Row` are the columns of results/verdicts.csv, in order."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from kvcliff.judge.case import Case, Judgement, Verdict
+from kvcliff.records import Record
 
 Evidence = Literal["measured", "imported", "reported", "planted"]
 
@@ -57,7 +59,29 @@ class Row:
     bundle_id: str | None = None
     cell_key: str | None = None
     source: str | None = None  # where a second-hand row comes from
+    shows_fault: bool = False  # these two are defined in judge/proof.py; a second-hand row is neither
+    proves_health: bool = False
+    faulty_attempts: int = 0
+    sound_attempts: int = 0
+    trusted_tokens: int | None = None  # of the output, before the first fault or doubt of any attempt
+    dismissed: str | None = None  # the runs that do not count, and why
+    label: str | None = None
+    facts: str | None = None
+    current_bundle: bool = False  # a model in today's config has this bundle
+    dynamic_cache: bool = False  # it binds no capacity, so the row speaks of positions only
+    gpu_allocated_bytes: int | None = None
+    gpu_recommended_bytes: int | None = None
+    gpu_failed_buffers: int | None = None
     other_columns: str | None = None  # of an imported table, where kvcliff has none for them: a JSON object
+
+    @property
+    def counts(self) -> bool:
+        """Whether it speaks for or against its build. Ballast is our own doing."""
+        return self.evidence == "measured" and self.verdict != "not-run" and not self.ballast_mib
+
+    @property
+    def build_name(self) -> str | None:
+        return self.label or self.os_build
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,12 +92,15 @@ class Entry:
     case: Case | None = None
     judgement: Judgement | None = None
     text: str | None = None  # a second-hand row's output or log lines
+    dismissed: Sequence[Record] = ()
 
 
 @dataclass(frozen=True)
 class Table:
     entries: list[Entry]
     warnings: list[str] = field(default_factory=list)
+    notices: dict[str, str] = field(default_factory=dict)  # by target: why its passes may be stale
+    bundles: dict[str, str] = field(default_factory=dict)  # today's, by the name of their model
 
     @property
     def rows(self) -> list[Row]:

@@ -77,10 +77,64 @@ def test_what_counts_as_disagreement(other, verdict):
     assert judged(case(RIGHT, other)).verdict == verdict
 
 
-def test_output_supersedes_a_failure_which_stays_visible():
-    judgement = judged(case("crashed", RIGHT, "hung", unscored(())))
-    assert judgement.verdict == "exact"
-    assert "3 other attempts gave no output (1 crashed, 1 empty, 1 hung)" in judgement.reason
+def test_a_later_pass_does_not_erase_a_failure():
+    judgement = judged(case("crashed", "hung", unscored(()), RIGHT))
+    assert (judgement.verdict, judgement.faulty_attempts) == ("flaky", 3)
+    assert "3 of 4 attempts gave no output (1 crashed, 1 empty, 1 hung), beside 1 exact" in judgement.reason
+
+
+GPU_ERROR = {"gpu": {"failed_buffers": 2, "first_error": "Insufficient Memory"}}
+DYNAMIC = {"bound_capacity": None, "target_facts": {"abilities": {"dynamic": True}}}
+ONE_ENGINE = {"target_facts": {"abilities": {"settings": ["turns"]}}}
+
+
+@pytest.mark.parametrize(
+    ("attempts", "fields", "answer"),
+    [
+        ([RIGHT], {}, "health"),
+        ([RIGHT, "refused"], {}, "health"),
+        ([RIGHT, DRIFTING], {}, "health"),
+        ([RIGHT, (*RIGHT, {"bound_capacity": None})], {}, "health"),
+        ([RIGHT], DYNAMIC, "health"),
+        ([RIGHT], ONE_ENGINE, "health"),
+        ([RIGHT], {"gpu": {"failed_buffers": 0}}, "health"),
+        ([RIGHT], ONE_ENGINE | {"settings": {"engine": "sequential"}}, "neither"),
+        ([RIGHT], {"bound_capacity": None}, "neither"),
+        ([RIGHT], {"settings": {"turns": 2}}, "neither"),
+        ([RIGHT], {"bound_capacity": 1024}, "neither"),
+        ([RIGHT, (*RIGHT, {"bound_capacity": 1024})], {}, "neither"),
+        ([unscored(())], {"bound_capacity": 2}, "neither"),
+        ([output({5: 0.6})], {}, "neither"),
+        (["refused"], {}, "neither"),
+        (["crashed", RIGHT], {}, "fault"),
+        (["hung", "refused"], {}, "fault"),
+        ([RIGHT, WRONG], {}, "fault"),
+        ([RIGHT, output(length=9)], {}, "fault"),
+        ([RIGHT, "crashed"], {"settings": {"temperature": 0.7}}, "fault"),
+        ([RIGHT], GPU_ERROR, "fault"),
+        (["refused"], GPU_ERROR, "fault"),
+        ([RIGHT, (*RIGHT, GPU_ERROR)], {}, "fault"),
+        (
+            [(*RIGHT, {"bound_capacity": None, "decode_s": 0.01}), (*RIGHT, {"decode_s": 4.0})],
+            {"target_facts": {"bandwidth_gb_s": 76.8}},
+            "fault",
+        ),
+    ],
+)
+def test_what_attempts_show_and_prove(attempts, fields, answer):
+    judgement = judged(case(*attempts, **fields))
+    assert (judgement.shows_fault, judgement.proves_health) == (answer == "fault", answer == "health")
+
+
+def test_failed_gpu_work_is_quoted():
+    judgement = judged(case(RIGHT, **GPU_ERROR))
+    assert judgement.verdict == "corrupt" and '"Insufficient Memory"' in judgement.reason
+
+
+@pytest.mark.parametrize("ids", [(EOS,), (TRUTH[9], EOS), (TRUTH[9], *[EOS] * 23)])
+def test_a_sample_that_ends_at_once_is_no_pass(ids):
+    sampled = {"settings": {"temperature": 0.7}, "reference": published(), "stop_reason": "eos"}
+    assert judged(case(unscored(ids), **sampled)).verdict == "suspect"
 
 
 def test_with_no_output_the_latest_failure_is_the_verdict():

@@ -79,3 +79,9 @@ def test_one_impossible_attempt_is_not_hidden_by_a_later_one():
 def test_a_time_that_measures_nothing_gives_no_speed(length, decode_s):
     judgement = judged(case(output(length=length), decode_s=decode_s, target_facts={"bandwidth_gb_s": 1}))
     assert (judgement.tokens_per_s, judgement.impossible_speed) == (None, False)
+
+
+@pytest.mark.parametrize(("slow", "fast", "flagged"), [(1, 31, 0), (2, 31, 0), (1, 2, 2), (10, 90, 90)])
+def test_one_slow_first_run_does_not_make_the_rest_impossible(slow, fast, flagged):
+    paces = [Pace(1.4, None, True, 256)] * slow + [Pace(7, None, True, 1024)] * fast
+    assert sum(impossible_speeds(paces, Policy())) == flagged

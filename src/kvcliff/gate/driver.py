@@ -24,7 +24,12 @@ class Gate:
         self.obstacle = self._obstacle()  # why no run could give `fixed`
         if self.state.identity:
             bundle_id = lab.model(model).facts.bundle_id
-            self.build = Build(model, target, bundle_id=bundle_id, **self.state.identity.model_dump())
+            self.build = Build(
+                model,
+                target,
+                bundle_id=bundle_id,
+                **self.state.identity.model_dump(exclude={"label", "facts"}),
+            )
         if self.state.status != "not-set-up" and not lab.model(model).spec.oracle:
             self._check_context()
             self._resolve_prompt(may_shorten=prompt is None)

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from kvcliff.judge import symptoms
 from kvcliff.judge.case import PASSING, Case, Verdict
 from kvcliff.judge.findings import Finding
+from kvcliff.judge.proof import Attempt, shows_fault
 from kvcliff.judge.speed import tokens_per_s
 from kvcliff.records import Record
 
@@ -21,19 +21,12 @@ _BEST_FIRST: tuple[Verdict, ...] = (
 )
 _SEVERITY = {verdict: rank for rank, verdict in enumerate(_BEST_FIRST)}
 _MESSAGE_LENGTH = 200
+_SHORTEST_SAMPLE = 8  # fewer tokens than this look like text whatever drew them
 _FAILURES = {
     "refused": "the runtime refused the cell",
     "crashed": "the runner crashed",
     "hung": "the runner hung",
 }
-
-
-class Attempt(NamedTuple):
-    verdict: Verdict
-    reason: str
-    record: Record
-    finding: Finding | None = None
-    symptom: str | None = None
 
 
 def has_output(record: Record) -> bool:
@@ -47,27 +40,78 @@ def outputs_agree(outputs: Sequence[tuple[int, ...]], asked: int) -> bool:
 
 
 def weigh(record: Record, finding: Finding, case: Case) -> Attempt:
-    """A fault outranks a cap, so `capped` and `truncated` always mean right as far as it went."""
+    """Judges an attempt that has output. `capped` and `truncated` always mean right as far as it went."""
     settings, bound, read = case.settings, record.bound_capacity, len(record.token_ids)
     verdict, reason, symptom = finding.verdict, finding.reason, finding.symptom
     capped = bound is not None and bound < settings.capacity
+    doubt = _unconfirmed(record, case)
     if verdict not in PASSING:
         reason += f" ({symptom})" if symptom else ""
         reason += f"; only {bound} of capacity {settings.capacity} was bound" if capped else ""
     elif capped:
-        verdict = "capped"
-        reason = f"the runtime bound {bound}, so capacity {settings.capacity} was not tested; {reason}"
+        verdict, reason = "capped", f"{_cap(record, case)}; {reason}"
     elif read < settings.tokens and not _ends_with_oracle(record, finding, case):
         verdict, symptom = "truncated", symptoms.EARLY_END
         reason = f"only {read} of {settings.tokens} tokens came back; so far {reason}"
+    elif _is_too_short_a_sample(record, finding, case):
+        verdict, symptom = "suspect", symptoms.EARLY_END
+        reason = "the sample ends almost at once, where the oracle is not known to, so it shows nothing"
     else:
-        if read < settings.tokens:
-            reason += ", up to the end of the sequence"
-        if bound is None:
-            verdict, reason = "plausible", f"{reason}, but the capacity that was bound is unknown"
-        elif settings.turns > 1 and record.turns != settings.turns:
-            verdict, reason = "plausible", f"{reason}, but the runner did not confirm {settings.turns} turns"
-    return Attempt(verdict, reason, record, finding, symptom)
+        reason += ", up to the end of the sequence" if read < settings.tokens else ""
+        if doubt:
+            verdict, reason = "plausible", f"{reason}, but {doubt}"
+    if failure := _gpu_failure(record):
+        # Work that the GPU dropped may lie anywhere, whatever the tokens look like.
+        verdict, reason, finding = "corrupt", f"{failure}; {reason}", finding._replace(onset=0)
+    return Attempt(verdict, reason, record, finding, symptom, confirmed=doubt is None)
+
+
+def weigh_silence(record: Record, case: Case) -> Attempt:
+    """Judges an attempt that gave no token."""
+    if failure := _gpu_failure(record):
+        return Attempt("crashed", f"{failure}; {_failure(record)}", record)
+    if record.status != "ok":
+        return Attempt(record.status, _failure(record), record)
+    bound = record.bound_capacity
+    if bound is not None and bound < min(case.settings.capacity, len(case.prompt_ids) + case.settings.tokens):
+        return Attempt("capped", f"{_cap(record, case)}; the request did not fit", record)
+    return Attempt("truncated", _failure(record), record)
+
+
+def _cap(record: Record, case: Case) -> str:
+    return f"the runtime bound {record.bound_capacity}, so capacity {case.settings.capacity} was not tested"
+
+
+def _gpu_failure(record: Record) -> str | None:
+    gpu = record.gpu
+    if not (gpu and gpu.failed):
+        return None
+    count = f" in {gpu.failed_buffers} of its command buffers" if gpu.failed_buffers else ""
+    error = f': "{_shortened(gpu.first_error)}"' if gpu.first_error else ""
+    return f"the GPU reported failed work{count}{error}"
+
+
+def _unconfirmed(record: Record, case: Case) -> str | None:
+    """Why a pass may not be of the cell that was asked for."""
+    settings, abilities = case.settings, case.abilities
+    if record.bound_capacity is None and not abilities.dynamic:
+        return "the capacity that was bound is unknown"
+    if settings.turns > 1 and record.turns != settings.turns:
+        return f"the runner did not confirm {settings.turns} turns"
+    lacking = abilities.lacking(settings)
+    return lacking and f"the runner does not declare {lacking}"
+
+
+def _is_too_short_a_sample(record: Record, finding: Finding, case: Case) -> bool:
+    ids, eos_ids = record.token_ids, case.model_facts.eos_ids
+    if not case.settings.temperature or (case.reference and case.reference.token_ids[: len(ids)] == ids):
+        return False
+    end = next((at for at, token in enumerate(ids) if token in eos_ids), None)
+    if end is None or sum(token not in eos_ids for token in ids) >= min(
+        _SHORTEST_SAMPLE, case.settings.tokens / 2
+    ):
+        return False
+    return finding.score is None or finding.score.best_ids[end] not in eos_ids
 
 
 def _ends_with_oracle(record: Record, finding: Finding, case: Case) -> bool:
@@ -86,24 +130,27 @@ def _ends_with_oracle(record: Record, finding: Finding, case: Case) -> bool:
 
 
 def combine(attempts: Sequence[Attempt], case: Case, steady: bool) -> Attempt:
-    """The cell's verdict. `attempts` are those with output; the other records stay in the reason."""
+    """The cell's verdict. `attempts` are those with output; the case's other records are weighed here."""
     if len(case.records) == 1 and attempts:
         return attempts[0]
-    failures = sorted((record for record in case.records if not has_output(record)), key=_age)
-    if attempts:
-        chosen = _of_outputs(attempts, case, steady)
-    else:
-        last = failures.pop()
-        chosen = Attempt("truncated" if last.status == "ok" else last.status, _failure(last), last)
-    if not failures:
+    silent = [weigh_silence(record, case) for record in case.records if not has_output(record)]
+    silent.sort(key=lambda each: (each.faulty, each.verdict != "refused", _age(each.record)))
+    chosen = _of_outputs(attempts, case, steady) if attempts else silent.pop()
+    if not silent:
         return chosen
-    kinds = _tally(["empty" if record.status == "ok" else record.status for record in failures])
-    others = f"{len(failures)} other attempt{'s' * (len(failures) > 1)} gave no output ({kinds})"
+    kinds = _tally(["empty" if each.verdict == "truncated" else each.verdict for each in silent])
+    if silent[-1].verdict != "refused" and attempts and not shows_fault(attempts):
+        count = f"{len(silent)} of {len(case.records)} attempts gave no output ({kinds})"
+        rest = _tally([each.verdict for each in attempts])
+        if shows_fault(silent) or chosen.verdict != "capped":
+            reason = f"{count}, beside {rest}; in the worst, {silent[-1].reason}"
+            return silent[-1]._replace(verdict="flaky", reason=reason)
+    others = f"{len(silent)} other attempt{'s' * (len(silent) > 1)} gave no output ({kinds})"
     return chosen._replace(reason=f"{chosen.reason}; {others}")
 
 
 def _of_outputs(attempts: Sequence[Attempt], case: Case, steady: bool) -> Attempt:
-    worst = max(attempts, key=lambda each: (_SEVERITY[each.verdict], *_prominence(each.record)))
+    worst = max(attempts, key=_badness)
     verdicts = [attempt.verdict for attempt in attempts]
     passed = [attempt for attempt in attempts if attempt.verdict in PASSING]
     if not case.settings.temperature and (not steady or 0 < len(passed) < len(attempts)):
@@ -113,19 +160,20 @@ def _of_outputs(attempts: Sequence[Attempt], case: Case, steady: bool) -> Attemp
         return worst._replace(verdict="flaky", reason=f"{reason}; in the worst, {worst.reason}")
     if len(passed) == len(attempts):
         # Among attempts that pass, one that saw what was bound supersedes one that did not.
-        seen = [
-            attempt for attempt in passed if attempt.finding and attempt.verdict == attempt.finding.verdict
-        ]
-        return max(seen or passed, key=lambda each: (_SEVERITY[each.verdict], *_prominence(each.record)))
+        seen = [attempt for attempt in passed if attempt.confirmed]
+        return max(seen or passed, key=_badness)
     if len(set(verdicts)) > 1:
         count = f"{verdicts.count(worst.verdict)} of {len(attempts)} attempts"
         return worst._replace(reason=f"in {count}, {worst.reason}")
     return worst
 
 
-def _prominence(record: Record) -> tuple[float, str, str]:
-    """The fastest of equal attempts is shown, so that an impossible speed is never hidden."""
-    return (tokens_per_s(record) or 0.0, *_age(record))
+def _badness(attempt: Attempt) -> tuple[object, ...]:
+    """A fault comes first, and the earliest. Of equals the fastest, so that a speed is never hidden."""
+    onset = attempt.finding.onset if attempt.finding else None
+    speed = tokens_per_s(attempt.record) or 0.0
+    is_fault = attempt.verdict in ("corrupt", "truncated")
+    return is_fault, _SEVERITY[attempt.verdict], -(onset or 0), speed, *_age(attempt.record)
 
 
 def _age(record: Record) -> tuple[str, str]:
@@ -138,7 +186,12 @@ def _tally(words: Sequence[str]) -> str:
 
 def _failure(record: Record) -> str:
     what = _FAILURES.get(record.status, "no tokens came back")
-    message = " ".join(record.message.split()).rstrip(".")
-    if len(message) > _MESSAGE_LENGTH:
-        message = f"{message[: _MESSAGE_LENGTH // 2]} ... {message[-_MESSAGE_LENGTH // 2 :]}"
+    message = _shortened(record.message)
     return f"{what}: {message}" if message else what
+
+
+def _shortened(text: str) -> str:
+    message = " ".join(text.split()).rstrip(".")
+    if len(message) > _MESSAGE_LENGTH:
+        return f"{message[: _MESSAGE_LENGTH // 2]} ... {message[-_MESSAGE_LENGTH // 2 :]}"
+    return message

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from kvcliff.oracle.data import Reference, Score
-from kvcliff.records import Identity, ModelFacts, Record, Settings, TargetFacts
+from kvcliff.records import Abilities, Identity, ModelFacts, Record, Settings, TargetFacts
+
+if TYPE_CHECKING:
+    from kvcliff.judge.proof import Attempt
 
 Verdict = Literal[
     "exact", "drift", "plausible", "suspect", "corrupt", "truncated", "capped", "flaky",
@@ -14,6 +17,7 @@ Verdict = Literal[
 
 PASSING: frozenset[Verdict] = frozenset({"exact", "drift", "plausible"})
 NO_OUTPUT: frozenset[Verdict] = frozenset({"refused", "crashed", "hung", "not-run"})
+_ANY_CELL = Abilities()
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,10 @@ class Case:
     scores: Mapping[tuple[int, ...], Score] = field(default_factory=dict)  # by output
     target_is_current: bool = True  # the target has this identity now
 
+    @property
+    def abilities(self) -> Abilities:
+        return self.target_facts.abilities or _ANY_CELL
+
 
 @dataclass(frozen=True)
 class Judgement:
@@ -47,3 +55,9 @@ class Judgement:
     ceiling_tokens_per_s: float | None = None
     impossible_speed: bool = False
     reference_agreement: str | None = None  # "24/24" tokens shared with the `reference:` target
+    shows_fault: bool = False  # these two are defined in proof.py
+    proves_health: bool = False
+    faulty_attempts: int = 0
+    sound_attempts: int = 0
+    trusted_tokens: int | None = None
+    each_attempt: Sequence["Attempt"] = ()  # each record, judged alone

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from kvcliff.judge.policy import Policy
 from kvcliff.records import Record
 
+_MOST_OUTLIERS = 2
+_OUTVOTING = 8  # healthy runs for each outlier
+
 
 class Pace(NamedTuple):
     """One run, among those of the same model on the same target and build."""
@@ -31,15 +34,18 @@ def tokens_per_s(record: Record) -> float | None:
 def impossible_speeds(paces: Sequence[Pace], policy: Policy) -> list[bool]:
     """For each run: is it above its ceiling, or several times faster than the fastest healthy run?
 
-    A smaller cache is honestly faster, so a healthy run is held only to those of smaller capacity.
+    A smaller cache is honestly faster, so a healthy run is held only to those of smaller capacity. One or
+    two of those that many healthy runs outpace were themselves slow, as a first run often is.
     """
     flags = [bool(p.tokens_per_s and p.ceiling and p.tokens_per_s > p.ceiling) for p in paces]
     timed = [(p.capacity or 0, p.tokens_per_s, at) for at, p in enumerate(paces) if p.tokens_per_s]
+    healthy = sorted(run for run in timed if paces[run[2]].healthy)
     fastest = fastest_below = 0.0
     level = None
-    for capacity, rate, at in sorted(run for run in timed if paces[run[2]].healthy):
+    for below, (capacity, rate, at) in enumerate(healthy):
         if capacity != level:
-            level, fastest_below = capacity, fastest
+            outvoted = below <= _MOST_OUTLIERS and len(healthy) - below >= _OUTVOTING * below
+            level, fastest_below = capacity, 0.0 if outvoted else fastest
         flags[at] |= 0 < fastest_below * policy.speed_factor < rate
         if not flags[at]:
             fastest = max(fastest, rate)

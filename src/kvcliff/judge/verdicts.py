@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cache
 
-from kvcliff.judge import attempts, speed
-from kvcliff.judge.attempts import Attempt
+from kvcliff.judge import attempts, proof, speed
 from kvcliff.judge.case import PASSING, Case, Judgement
 from kvcliff.judge.controls import Output, weigh_against_controls
 from kvcliff.judge.findings import Finding, examine
 from kvcliff.judge.gaps import shared_prefix
 from kvcliff.judge.policy import Policy
+from kvcliff.judge.proof import Attempt
 from kvcliff.records import Frozen
 
 
@@ -20,8 +21,9 @@ def judge(cases: Sequence[Case], policy: Policy) -> list[Judgement]:
 
     # One model on one target and build: the runs that can be held to each other.
     families: dict[Hashable, list[int]] = defaultdict(list)
+    identity_key = cache(lambda identity: identity.key)
     for at, case in enumerate(cases):
-        families[case.target, _values(case.identity), case.model_facts.bundle_id].append(at)
+        families[case.target, identity_key(case.identity), case.model_facts.bundle_id].append(at)
 
     for family in families.values():
         by_prompt: dict[Hashable, list[Output]] = defaultdict(list)
@@ -31,15 +33,14 @@ def judge(cases: Sequence[Case], policy: Policy) -> list[Judgement]:
         for comparable in by_prompt.values():
             weigh_against_controls(comparable, policy)
 
-    decided = [_decide(case, own) for case, own in zip(cases, outputs, strict=True)]
-    paces = [_pace(case, attempt) for case, attempt in zip(cases, decided, strict=True)]
-    too_fast: dict[int, bool] = {}
+    alone = [_weigh_each(case, own) for case, own in zip(cases, outputs, strict=True)]
+    decided = [_decide(*each) for each in zip(cases, alone, outputs, strict=True)]
     for family in families.values():
-        too_fast.update(
-            zip(family, speed.impossible_speeds([paces[at] for at in family], policy), strict=True)
-        )
-    agreements = _agreements(cases, decided)
-    return [_judgement(decided[at], paces[at], too_fast[at], agreed) for at, agreed in enumerate(agreements)]
+        paces = [_pace(cases[at], attempt) for at in family for attempt in alone[at]]
+        flags = iter(speed.impossible_speeds(paces, policy))
+        for at in family:
+            alone[at] = [each._replace(too_fast=True) if next(flags) else each for each in alone[at]]
+    return list(map(_judgement, cases, decided, alone, _agreements(cases, decided)))
 
 
 def _values(frozen: Frozen) -> Hashable:
@@ -65,13 +66,18 @@ def _outputs(case: Case, policy: Policy, examined: dict[Hashable, Finding]) -> d
     return outputs
 
 
-def _decide(case: Case, outputs: dict[tuple[int, ...], Output]) -> Attempt:
-    weighed = [
+def _weigh_each(case: Case, outputs: dict[tuple[int, ...], Output]) -> list[Attempt]:
+    return [
         attempts.weigh(record, outputs[record.token_ids].finding, case)
-        for record in case.records
         if attempts.has_output(record)
+        else attempts.weigh_silence(record, case)
+        for record in sorted(case.records, key=lambda record: (record.started, record.run_id))
     ]
-    return attempts.combine(weighed, case, all(output.steady for output in outputs.values()))
+
+
+def _decide(case: Case, alone: Sequence[Attempt], outputs: dict[tuple[int, ...], Output]) -> Attempt:
+    with_output = [attempt for attempt in alone if attempts.has_output(attempt.record)]
+    return attempts.combine(with_output, case, all(output.steady for output in outputs.values()))
 
 
 def _pace(case: Case, attempt: Attempt) -> speed.Pace:
@@ -107,11 +113,16 @@ def _agreements(cases: Sequence[Case], decided: Sequence[Attempt]) -> Iterator[s
             yield f"{shared_prefix(ours, theirs)}/{total}"
 
 
-def _judgement(attempt: Attempt, pace: speed.Pace, too_fast: bool, agreement: str | None) -> Judgement:
+def _judgement(case: Case, attempt: Attempt, alone: Sequence[Attempt], agreement: str | None) -> Judgement:
     finding = attempt.finding or Finding(attempt.verdict, "")
+    too_fast = [_pace(case, each) for each in alone if each.too_fast]
+    pace = max(too_fast, key=lambda each: each.tokens_per_s or 0) if too_fast else _pace(case, attempt)
+    reason = attempt.reason
+    if too_fast and attempt.verdict in PASSING:  # nothing else would say why it is no pass
+        reason += f", but at an impossible {pace.tokens_per_s:.1f} tokens/s"
     return Judgement(
         verdict=attempt.verdict,
-        reason=f"{attempt.reason[0].upper()}{attempt.reason[1:]}.",
+        reason=f"{reason[0].upper()}{reason[1:]}.",
         record=attempt.record,
         first_divergence=finding.first_divergence,
         onset=finding.onset,
@@ -121,6 +132,12 @@ def _judgement(attempt: Attempt, pace: speed.Pace, too_fast: bool, agreement: st
         min_margin=finding.min_margin,
         tokens_per_s=pace.tokens_per_s,
         ceiling_tokens_per_s=pace.ceiling,
-        impossible_speed=too_fast,
+        impossible_speed=bool(too_fast),
+        shows_fault=proof.shows_fault(alone),
+        proves_health=proof.proves_health(alone),
+        faulty_attempts=sum(each.faulty for each in alone),
+        sound_attempts=sum(each.sound for each in alone),
+        trusted_tokens=proof.trusted_tokens(alone),
+        each_attempt=alone,
         reference_agreement=agreement,
     )

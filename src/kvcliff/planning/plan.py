@@ -1,6 +1,7 @@
 """Which runs the ledger lacks, and why."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from kvcliff.planning.planner import Planner
@@ -37,7 +38,15 @@ def runs_of(snapshot: Snapshot) -> Iterator[Run]:
 
 
 def pending_runs(snapshot: Snapshot, recorded: Collection[str]) -> list[Run]:
-    return [run for run in runs_of(snapshot) if run.key not in recorded]
+    older_keys = cache(lambda target, identity: set(snapshot.first_seen.older_keys(target, identity)))
+
+    def is_recorded(run: Run) -> bool:
+        return run.key in recorded or any(
+            run_key(run.cell_key, older, run.repeat) in recorded
+            for older in older_keys(run.cell.target, run.identity)
+        )
+
+    return [run for run in runs_of(snapshot) if not is_recorded(run)]
 
 
 def task_for(planner: Planner, snapshot: Snapshot, run: Run, *, again: bool = False) -> RunTask:
@@ -62,19 +71,21 @@ def task_for(planner: Planner, snapshot: Snapshot, run: Run, *, again: bool = Fa
 def reasons(planner: Planner, runs: Sequence[Run], records: Sequence[Record]) -> list[str]:
     """`records` come oldest first, so each run is compared with the newest of its kind."""
     by_key = {record.cell_key: record for record in records}
-    on_identity = {(record.cell_key, record.identity.key) for record in records}
+    completed = cache(planner.first_seen.completed)
+    identity_key = cache(lambda target, identity: completed(target, identity).key)
+    on_identity = {(each.cell_key, identity_key(each.target, each.identity)): each for each in records}
     by_name: dict[tuple[str, str, str, Settings], Record] = {
         (record.model, record.target, record.prompt, record.settings): record for record in records
     }
 
     def reason(run: Run) -> str:
         cell = run.cell
-        if (run.cell_key, run.identity.key) in on_identity:
-            return f"repeat {run.repeat + 1} of {cell.repeats}"
+        if same := on_identity.get((run.cell_key, run.identity.key)):
+            return "its run was dismissed" if same.dismissed else f"repeat {run.repeat + 1} of {cell.repeats}"
         last = by_key.get(run.cell_key) or by_name.get((cell.model, cell.target, cell.prompt, cell.settings))
         if last is None:
             return "new cell"
-        changes = run.identity.changes_since(last.identity)
+        changes = run.identity.changes_since(completed(last.target, last.identity))
         bundle_id = planner.model(cell.model).facts.bundle_id
         if last.model_facts.bundle_id != bundle_id:
             changes.append(f"bundle {last.model_facts.bundle_id[:8]} -> {bundle_id[:8]}")

@@ -10,6 +10,7 @@ from kvcliff.files import safe_name
 from kvcliff.hashing import key_of
 from kvcliff.pieces import keep_tokenizer
 from kvcliff.pins.gguf import model_to_load
+from kvcliff.planning.first_seen import FirstSeen
 from kvcliff.planning.models import ResolvedModel, resolve_model
 from kvcliff.planning.snapshot import Snapshot, StudyCell, StudyModel, StudyTarget
 from kvcliff.project import Project
@@ -18,7 +19,7 @@ from kvcliff.prompts.tokenizer import Tokenizer
 from kvcliff.records import Cell, cell_key
 from kvcliff.running.bundles import prepare
 from kvcliff.running.probing import TargetState
-from kvcliff.running.targets import probe_targets, target_facts
+from kvcliff.running.targets import configured_facts, probe_targets, target_facts
 
 _CORE_AI_RUNNERS = ("coreai-cpu", "ios", "macos")
 _UNAVAILABLE = {
@@ -48,6 +49,7 @@ class Planner:
         self.model_specs, self.prompt_specs = dict(config.models), dict(config.prompts)
         self.states: dict[str, TargetState] = {}
         self.models: dict[str, ResolvedModel] = {}
+        self.first_seen = FirstSeen.read(project)
         self._not_set_up: dict[str, str] = {}
         self._tokenizers: dict[str, Tokenizer | None] = {}
         self._prompts: dict[tuple[str, str, int], tuple[tuple[int, ...], str]] = {}
@@ -100,6 +102,7 @@ class Planner:
             cells=study_cells,
             policy=self.config.judge,
             reported=self.config.reported,
+            first_seen=self.first_seen,
         )
 
     def whole_study(self) -> Snapshot:
@@ -114,7 +117,18 @@ class Planner:
 
     def _probe(self, names: Iterable[str]) -> None:
         unknown = {name: self.config.targets[name] for name in names if name not in self.states}
-        self.states |= probe_targets(self.project, unknown)
+        for name, state in probe_targets(self.project, unknown).items():
+            self.states[name] = self._noted(name, state)
+
+    def _noted(self, name: str, state: TargetState) -> TargetState:
+        """Pins the facts that are new. One that the probe no longer gives counts as changed."""
+        configured, identity = configured_facts(self.config.targets[name]), state.identity
+        self.first_seen = self.first_seen.note(self.project, name, None, configured, state.script)
+        if identity is None:
+            return state
+        self.first_seen = self.first_seen.note(self.project, name, identity, dict(identity.facts))
+        facts = dict.fromkeys(self.first_seen.facts(name, identity), "") | dict(identity.facts)
+        return state.model_copy(update={"identity": identity.with_facts(facts)})
 
     def _prompt(self, cell: Cell) -> tuple[tuple[int, ...], str]:
         place = (cell.model, cell.prompt, cell.settings.fill)
@@ -155,6 +169,10 @@ class Planner:
             )
         if cell.settings.compile_cache == "evicted" and not state.compile_cache:
             return StudyCell(cell=cell, note=f"Target {cell.target} has no compile cache to evict.")
+        if state.abilities and (lacking := state.abilities.lacking(cell.settings)):
+            return StudyCell(
+                cell=cell, note=f"The runner of target {cell.target} does not declare {lacking}."
+            )
         # Taking a planted fault away must not turn its runs into measured ones.
         planted = target_facts(target, state).planted
         name = f"{cell.target}\0planted" if planted else cell.target

@@ -7,6 +7,7 @@ from kvcliff.config.models import PublishedOracle
 from kvcliff.config.reported import Report
 from kvcliff.errors import KvcliffError
 from kvcliff.judge.policy import Policy
+from kvcliff.planning.first_seen import FirstSeen
 from kvcliff.records import Cell, Frozen, ModelFacts, Precision, TargetFacts
 from kvcliff.running.probing import TargetState
 
@@ -40,6 +41,12 @@ class Snapshot(Frozen):
     cells: list[StudyCell]
     policy: Policy
     reported: list[Report]
+    first_seen: FirstSeen = FirstSeen()
+
+    @property
+    def bundles(self) -> dict[str, str]:
+        """Each model's bundle id, where it is pinned."""
+        return {name: model.facts.bundle_id for name, model in self.models.items() if model.facts}
 
     def serialised(self) -> str:
         """One line, so that git's union merge of two studies leaves each readable."""

@@ -70,6 +70,8 @@ def _obstacle(task: RunTask, state: TargetState) -> Outcome | None:
     if state.identity is None:
         return Outcome(kind="not-now", message=state.message)
     if changes := state.identity.changes_since(task.identity):
+        identity = state.identity.with_facts(dict(task.identity.facts) | dict(state.identity.facts))
+        state = state.model_copy(update={"identity": identity})  # a bare probe lacks the config's facts
         return Outcome(
             kind="changed", message=f"It changed during the run: {', '.join(changes)}.", state=state
         )

@@ -12,7 +12,7 @@ from kvcliff.errors import EXIT_NOT_NOW, EXIT_NOT_SET_UP
 from kvcliff.hashing import device_hash
 from kvcliff.processes import describe_exit, last_lines, supervise
 from kvcliff.protocol import Probe, first_problem
-from kvcliff.records import Frozen, Identity
+from kvcliff.records import Abilities, Frozen, Identity
 from kvcliff.redact import redact, redact_version
 
 
@@ -22,6 +22,8 @@ class TargetState(Frozen):
     identity: Identity | None = None
     compile_cache: bool = True
     planted: bool = False
+    abilities: Abilities | None = None
+    script: str = ""  # a hash of the files that its `command` names
     private: tuple[str, ...] = Field(default=(), exclude=True, repr=False)
 
 
@@ -76,12 +78,21 @@ def _state_from(printed: str) -> TargetState:
     private = (probe.device, *probe.private)
     public = {
         name: redact_version(getattr(probe, name) or "", private)
-        for name in ("os_build", "compiler", "runtime", "runner", "device_model")
+        for name in ("os_build", "compiler", "runtime", "runner", "device_model", "label")
     }
+    facts = {name: redact_version(value, private) for name, value in probe.facts.items()}
     return TargetState(
         status="ready",
-        identity=Identity(device=device_hash(probe.device), **public),
+        identity=Identity(device=device_hash(probe.device), **public).with_facts(facts),
+        abilities=_abilities(probe),
         compile_cache=probe.compile_cache,
         planted=probe.planted,
         private=private,
     )
+
+
+def _abilities(probe: Probe) -> Abilities:
+    settings = None if probe.settings is None else tuple(probe.settings)
+    declared = Abilities(settings=settings, dynamic=probe.cache == "dynamic")
+    strategies = probe.strategies or (declared.strategies if declared.honours("strategy") else ["fixed"])
+    return declared.model_copy(update={"strategies": tuple(sorted(set(strategies)))})

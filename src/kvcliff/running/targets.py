@@ -1,17 +1,44 @@
 """What a configured target is right now."""
 
+import contextlib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from kvcliff.config.targets import Target
+from kvcliff import limits
+from kvcliff.config.targets import CommandTarget, Target
+from kvcliff.hashing import key_of, sha256_of_file
 from kvcliff.project import Project
 from kvcliff.records import TargetFacts
 from kvcliff.runners.commands import runner_command
 from kvcliff.running.probing import TargetState, probe_command
 
+COMMAND = "command"  # the fact of identity that stands for a target's command line
+_LARGEST_SCRIPT = 64 * limits.MIB
+
 
 def probe_target(project: Project, name: str, target: Target) -> TargetState:
-    return probe_command(runner_command(name, target), project.root, target.probe_timeout_s)
+    """What the probe says, and what the config adds to it."""
+    state = probe_command(runner_command(name, target), project.root, target.probe_timeout_s)
+    identity = state.identity
+    if identity:
+        identity = identity.with_facts(dict(identity.facts) | configured_facts(target))
+        identity = identity.model_copy(update={"label": target.label or identity.label})
+    return state.model_copy(update={"identity": identity, "script": _script(project, target)})
+
+
+def configured_facts(target: Target) -> dict[str, str]:
+    """A command line is kept as a hash, since it may hold paths and secrets."""
+    return {COMMAND: key_of(target.command)[:12]} if isinstance(target, CommandTarget) else {}
+
+
+def _script(project: Project, target: Target) -> str:
+    words = target.command if isinstance(target, CommandTarget) and not target.host else []
+    hashes = []
+    for path in (project.root / word for word in words):
+        with contextlib.suppress(OSError, ValueError):  # most words name no file
+            if path.is_file() and path.stat().st_size <= _LARGEST_SCRIPT:
+                hashes.append(sha256_of_file(path))
+    return key_of(hashes)[:12] if hashes else ""
 
 
 def probe_targets(project: Project, targets: Mapping[str, Target]) -> dict[str, TargetState]:
@@ -28,4 +55,6 @@ def target_facts(target: Target, state: TargetState | None) -> TargetFacts:
         bandwidth_gb_s=target.bandwidth_gb_s,
         reference=target.reference,
         variant_of=target.variant_of,
+        abilities=state.abilities if state else None,
+        script=state.script if state else "",
     )

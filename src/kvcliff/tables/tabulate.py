@@ -1,6 +1,7 @@
 """The verdict table from a snapshot, the ledger and the oracle. It needs no model and no device."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -10,11 +11,13 @@ from kvcliff.judge.case import Case, Judgement
 from kvcliff.judge.verdicts import judge
 from kvcliff.oracle.store import OracleStore
 from kvcliff.planning.snapshot import Snapshot
+from kvcliff.protocol import GpuUse
 from kvcliff.records import Record
 from kvcliff.rows import Entry, Row, Table
 from kvcliff.tables.cases import Slot, slots
 
 _JUDGED_COLUMNS = {each.name for each in fields(Judgement)} & {each.name for each in fields(Row)} - {"reason"}
+_UNSEEN_GPU = GpuUse()
 
 
 def tabulate(
@@ -25,53 +28,87 @@ def tabulate(
     cases = [slot.case for slot in all_slots if slot.case]
     judgements = judge(cases, snapshot.policy)
     in_order = iter(judgements)
+    bundles = snapshot.bundles
     entries = [
-        _judged(slot, slot.case, next(in_order)) if slot.case else _not_run(slot, snapshot)
+        _judged(slot, slot.case, next(in_order), bundles) if slot.case else _not_run(slot, snapshot)
         for slot in all_slots
     ]
     entries += secondhand
     conflicts = secondhand_rows.conflicts([entry.row for entry in entries])
-    return Table(entries, [*ties.warnings(cases, judgements, snapshot.policy), *map(str, conflicts)])
+    notices = dict(_edited_scripts(snapshot, cases))
+    warnings = [*notices.values(), *ties.warnings(cases, judgements, snapshot.policy), *map(str, conflicts)]
+    return Table(entries, warnings, notices, bundles)
 
 
-def _names_and_settings(slot: Slot) -> dict[str, Any]:
+def _edited_scripts(snapshot: Snapshot, cases: Sequence[Case]) -> Iterator[tuple[str, str]]:
+    """An edit may be a comment, so it costs no device time unless the user says so."""
+    first = {name: snapshot.first_seen.script(name) for name in snapshot.targets}
+    stale = Counter(
+        case.target
+        for case in cases
+        if case.target_is_current
+        and case.target_facts.script
+        and (case.records[-1].target_facts.script or first[case.target]) not in ("", case.target_facts.script)
+    )
+    for target, count in stale.items():
+        yield (
+            target,
+            f"A file that the `command` of target {target} names was edited after {count} of its cells ran. "
+            "Their runs still count. If the edit can change results, raise `runner` in the probe to run them "
+            "again.",
+        )
+
+
+def _place(slot: Slot) -> dict[str, Any]:
+    """The columns that a row has whether it ran or not."""
     cell = slot.cell
-    return {"model": cell.model, "target": cell.target, "prompt": cell.prompt, **vars(cell.settings)}
+    return {
+        "model": cell.model,
+        "target": cell.target,
+        "prompt": cell.prompt,
+        **vars(cell.settings),
+        **(slot.identity.columns if slot.identity else {}),
+        "current": slot.planned is not None,
+        "current_build": slot.is_current,
+        "dismissed": "; ".join(f"{each.run_id} ({each.dismissed})" for each in slot.dismissed) or None,
+    }
 
 
 def _not_run(slot: Slot, snapshot: Snapshot) -> Entry:
-    assert slot.planned
-    model, target = snapshot.models[slot.cell.model], snapshot.targets[slot.cell.target]
-    identity = target.state.identity if target.state else None
+    place = _place(slot)
+    model, target = snapshot.models.get(slot.cell.model), snapshot.targets.get(slot.cell.target)
+    facts = slot.dismissed[-1].model_facts if slot.dismissed else model and model.facts
+    if slot.dismissed:
+        reason = f"Every attempt was dismissed: {place['dismissed']}."
+    else:
+        reason = "It has not run yet; run again."
     row = Row(
-        **_names_and_settings(slot),
-        **(vars(identity) if identity else {}),
+        **place,
         verdict="not-run",
         evidence=None,
-        current=True,
-        current_build=identity is not None,
-        reason=slot.planned.note or "It has not run yet; run again.",
-        precision=model.precision,
-        variant_of=(model.facts and model.facts.variant_of) or target.facts.variant_of,
-        bundle_id=model.facts.bundle_id if model.facts else None,
-        cell_key=slot.planned.key,
+        reason=(slot.planned and slot.planned.note) or reason,
+        precision=model.precision if model else None,
+        variant_of=(facts and facts.variant_of) or (target and target.facts.variant_of),
+        bundle_id=facts.bundle_id if facts else None,
+        current_bundle=facts is not None and facts.bundle_id in snapshot.bundles.values(),
+        cell_key=slot.planned.key if slot.planned else slot.dismissed[-1].cell_key,
     )
-    return Entry(row)
+    return Entry(row, dismissed=slot.dismissed)
 
 
-def _judged(slot: Slot, case: Case, judgement: Judgement) -> Entry:
-    shown, reason = judgement.record, judgement.reason
+def _judged(slot: Slot, case: Case, judgement: Judgement, bundles: Mapping[str, str]) -> Entry:
+    place, shown, reason = _place(slot), judgement.record, judgement.reason
     repeats_done = len({record.repeat for record in case.records})
     if repeats_done < slot.cell.repeats:
         reason += f" Only {repeats_done} of {slot.cell.repeats} repeats have run."
+    if slot.dismissed:
+        reason += f" Dismissed, and not counted: {place['dismissed']}."
+    gpu = shown.gpu or _UNSEEN_GPU
     row = Row(
-        **_names_and_settings(slot),
-        **vars(case.identity),
+        **place,
         **{name: _rounded(getattr(judgement, name)) for name in _JUDGED_COLUMNS},
         reason=reason,
         evidence="planted" if case.target_facts.planted else "measured",
-        current=slot.planned is not None,
-        current_build=case.target_is_current,
         bound_capacity=shown.bound_capacity,
         prompt_tokens=len(case.prompt_ids),
         tokens_read=len(shown.token_ids),
@@ -83,9 +120,14 @@ def _judged(slot: Slot, case: Case, judgement: Judgement) -> Entry:
         run_ids=" ".join(record.run_id for record in case.records),
         last_run=case.records[-1].started,
         bundle_id=case.model_facts.bundle_id,
+        current_bundle=case.model_facts.bundle_id in bundles.values(),
         cell_key=shown.cell_key,
+        dynamic_cache=case.abilities.dynamic,
+        gpu_allocated_bytes=gpu.allocated_bytes,
+        gpu_recommended_bytes=gpu.recommended_bytes,
+        gpu_failed_buffers=gpu.failed_buffers,
     )
-    return Entry(row, case, judgement)
+    return Entry(row, case, judgement, dismissed=slot.dismissed)
 
 
 def _rounded(value: Any) -> Any:
