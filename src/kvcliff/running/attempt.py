@@ -148,7 +148,6 @@ def _record(task: RunTask, ticket: Ticket, spool: Spool, log: str, state: Target
     if isinstance(result, Result) and _ended_well(ending):
         fields = result.model_dump(exclude={"protocol", "run_id"})
         fields["message"] = redact((result.message or "")[:2000], state.private)
-        fields["gpu"] = result.gpu and redact_values(result.gpu.model_dump(), state.private)
         fields["details"] = redact_values(result.details, state.private)
     else:
         hung = ending.timed_out or ending.returncode == EXIT_HUNG
@@ -157,6 +156,8 @@ def _record(task: RunTask, ticket: Ticket, spool: Spool, log: str, state: Target
             "status": "hung" if hung else "crashed",
             "message": f"It {cause}. {last_lines(log)}".strip(),
         }
+    if isinstance(result, Result) and result.gpu:  # also from a run that then crashed or hung
+        fields["gpu"] = redact_values(result.gpu.model_dump(), state.private)
     return Record(
         run_id=ticket.run_id,
         started=ticket.started,
