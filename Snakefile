@@ -27,7 +27,7 @@ rule all:
     message:
         "Check the run"
     shell:
-        "{params.step} check {params.batch:q} 2>&1 | tee {log:q} >&2"
+        "{params.step} check {params.batch:q} 2>&1 | tee {log:q} >&2 2>/dev/null"
 
 
 include: "rules/bundle.smk"

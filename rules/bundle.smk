@@ -13,10 +13,12 @@ rule bundle:
     conda:
         ENVIRONMENT
     threads: pipeline.threads("bundle")
+    resources:
+        **pipeline.resources("bundle"),
     params:
         step=pipeline.step,
         what=pipeline.message("bundle"),
     message:
         "{params.what}"
     shell:
-        "{params.step} bundle {wildcards.batch:q} {wildcards.name:q} 2>&1 | tee {log:q} >&2"
+        "{params.step} bundle {wildcards.batch:q} {wildcards.name:q} 2>&1 | tee {log:q} >&2 2>/dev/null"

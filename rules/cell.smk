@@ -21,4 +21,4 @@ rule cell:
     message:
         "{params.what}"
     shell:
-        "{params.step} cell {wildcards.batch:q} {wildcards.name:q} 2>&1 | tee {log:q} >&2"
+        "{params.step} cell {wildcards.batch:q} {wildcards.name:q} 2>&1 | tee {log:q} >&2 2>/dev/null"

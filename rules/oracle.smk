@@ -20,4 +20,4 @@ rule oracle:
     message:
         "{params.what}"
     shell:
-        "{params.step} oracle {wildcards.batch:q} {wildcards.name:q} 2>&1 | tee {log:q} >&2"
+        "{params.step} oracle {wildcards.batch:q} {wildcards.name:q} 2>&1 | tee {log:q} >&2 2>/dev/null"

@@ -19,7 +19,7 @@ rule tables:
     message:
         "{params.what}"
     shell:
-        "{params.step} tables {wildcards.batch:q} {wildcards.name:q} 2>&1 | tee {log:q} >&2"
+        "{params.step} tables {wildcards.batch:q} {wildcards.name:q} 2>&1 | tee {log:q} >&2 2>/dev/null"
 
 
 # For a rule or a command line that asks for a table by name. The job's file is always the newer.

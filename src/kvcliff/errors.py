@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import io
 import sys
 from collections.abc import Iterator
@@ -30,6 +31,16 @@ class NotSetUp(KvcliffError):
     exit_code = EXIT_NOT_SET_UP
 
 
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def plain_message(error: OSError) -> str:
+    place = f" ({error.filename})" if error.filename else ""
+    remedy = "Make room and run again" if is_disk_full(error) else "Fix that and run again"
+    return f"{error.strerror or error}{place}. {remedy}."
+
+
 @contextlib.contextmanager
 def reported_plainly() -> Iterator[None]:
     """Ends the program with one message for a user's error, or for one such as a full disk."""
@@ -42,6 +53,5 @@ def reported_plainly() -> Iterator[None]:
         print(f"kvcliff: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
     except OSError as error:
-        place = f" ({error.filename})" if error.filename else ""
-        print(f"kvcliff: {error.strerror or error}{place}. Fix that and run again.", file=sys.stderr)
+        print(f"kvcliff: {plain_message(error)}", file=sys.stderr)
         sys.exit(1)

@@ -23,7 +23,7 @@ include: str(shipped("Snakefile"))
 
 workflow.default_target = "all"  # an included file cannot set it
 """
-_IGNORED = "/.venv/\n/.venvs/\n.kvcliff/\n.snakemake/\n.*.partial\n"
+_IGNORED = "/.venv/\n/.venvs/\n.kvcliff/\n.snakemake/\n.*.partial\ndvc_plots/\n"
 
 
 def create_study(project: Project) -> None:

@@ -58,7 +58,7 @@ def test_ten_kills_at_random_moments(study, tiny_llama, seed):
         study.write(replay_config(tiny_llama, {"phone": phone}, capacity=capacities))
         run = start(study)
         time.sleep(chance.uniform(0.2, 1.0) * undisturbed)
-        if chance.random() < 0.3:  # Snakemake alone, whose jobs live on
+        if chance.random() < 0.3:  # Snakemake alone
             run.kill()
             run.wait()
         else:
@@ -70,13 +70,15 @@ def test_ten_kills_at_random_moments(study, tiny_llama, seed):
     assert_finished(study, phone, capacities)
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-def test_a_runner_does_not_outlive_its_run(study, tiny_llama, how):
+@pytest.mark.parametrize(
+    ("kill", "how"), [(os.killpg, signal.SIGKILL), (os.killpg, signal.SIGINT), (os.kill, signal.SIGKILL)]
+)
+def test_a_runner_does_not_outlive_its_run(study, tiny_llama, kill, how):
     phone = study.device(sleep=600)
     study.write(replay_config(tiny_llama, {"phone": phone}, capacity=1024))
     run = start(study)
     wait_until(lambda: phone.runs, "the runner has started")
-    os.killpg(run.pid, how)
+    kill(run.pid, how)
     run.wait(120)
     wait_until(lambda: not is_alive(phone.calls("start")[0]["pid"]), "the runner is gone", 30)
     assert study.records() == []
@@ -126,7 +128,7 @@ def small_disk(tmp_path):
     folder = tmp_path / "disk"
     folder.mkdir()
     mounted = subprocess.run(
-        [needs("mount"), "-t", "tmpfs", "-o", "size=8m", "tmpfs", folder], capture_output=True
+        [needs("mount"), "-t", "tmpfs", "-o", "size=8m,nr_inodes=400", "tmpfs", folder], capture_output=True
     )
     if mounted.returncode:
         needs("the right to mount a tmpfs")
@@ -134,19 +136,21 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-@pytest.mark.parametrize("when", ["before the result", "after the result"])
+@pytest.mark.parametrize("when", ["before the result", "after the result", "after it, with no inode left"])
 def test_a_full_disk_is_no_verdict(study, tiny_llama, small_disk, when):
     filler = small_disk / "filler"
-    phone = study.device(**{when.split()[0]: f"cat /dev/zero >'{filler}'"})
+    filler.mkdir()
+    fill = "seq 400 | xargs touch" if "inode" in when else "cat /dev/zero >zeros"
+    phone = study.device(**{when.split()[0]: f"cd '{filler}' && {fill}"})
     full = Study(shutil.copytree(study.root, small_disk / "study"), locks=study.root.parent)
     full.write(replay_config(tiny_llama, {"phone": phone}, capacity=1024))
 
-    run = full.start("snakemake", "--cores", "4", stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    assert "No space left on device" in run.communicate()[0]
-    assert run.returncode != 0
+    said = full.snakemake(ok=False).stderr  # which also fails on a traceback
+    assert said.count("No space left on device") == 1, said
+    assert said.endswith("Make room and run again.\n")
     assert full.records() == []
 
-    filler.unlink()
+    shutil.rmtree(filler)
     phone.set()
     full.snakemake()
     assert_finished(full, phone, [1024])

@@ -13,6 +13,7 @@ from kvcliff.config.targets import CommandTarget
 from kvcliff.hashing import device_hash
 from kvcliff.locks import held
 from kvcliff.machine.bundles import file_sizes
+from kvcliff.machine.cores import machine_cores
 from kvcliff.runners.commands import runner_command
 from support.apple_rig import PROMPT_IDS, healthy_tokens
 from support.sshd import wait_until
@@ -81,6 +82,24 @@ def test_cells_run_on_the_host_and_the_bundle_is_sent_once(host, study, bundle):
     assert (copy / AWKWARD / "weights").read_bytes() == (bundle / AWKWARD / "weights").read_bytes()
     logs = sorted(content for path, content in study.ledger().items() if path.suffix == ".log")
     assert logs == [b"Sending the bundle to the host.\nrunning\n", b"running\n"]
+
+
+def test_all_that_the_far_runner_says_comes_through(host, study, bundle):
+    says = {
+        "label": "b7",
+        "facts": {"gpu": "g1"},
+        "settings": ["turns"],
+        "strategies": ["fixed"],
+        "cache": "dynamic",
+    }
+    gpu = {"allocated_bytes": 5, "recommended_bytes": 9, "failed_buffers": 1, "first_error": "lost"}
+    seen = study.root.parent / "threads"
+    device = study.device(identity=says, result={"gpu": gpu}, before=f"echo $KVCLIFF_THREADS >'{seen}'")
+    probe = study.run(*runner_command("far", CommandTarget(**device.target(host="lab"))), "probe")
+    assert says.items() <= json.loads(probe.stdout).items()
+    start_run(study, device, bundle).communicate()
+    assert json.loads((study.root / "result.json").read_text())["gpu"] == gpu
+    assert int(seen.read_text()) == machine_cores()
 
 
 def test_the_far_runners_endings_keep_their_meaning(host, study, bundle):

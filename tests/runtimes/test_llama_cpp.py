@@ -99,7 +99,7 @@ def test_it_draws_from_the_whole_distribution_whatever_the_defaults(server, bund
     model = transformers.AutoModelForCausalLM.from_pretrained(tiny_llama)
     logits = model(torch.tensor([tiny.PROMPT_IDS])).logits[0, -1].detach()
     expected = 600 * torch.softmax(logits / 3, -1).numpy()
-    defaults = ["--top-k", "5", "--min-p", "0.3", "--mirostat", "2", "--dynatemp-range", "2"]
+    defaults = ["--top-k", "5", "--min-p", "0.3", "--mirostat", "2", "--mirostat-ent", "2"]
     with started(server, bundle / "tiny.gguf", 256, defaults) as each:
         drawn = [each.complete(tiny.PROMPT_IDS, 1, 3)["tokens"][0] for _ in range(600)]
     chi_square = ((np.bincount(drawn, minlength=tiny.VOCABULARY) - expected) ** 2 / expected).sum()

@@ -26,6 +26,7 @@ from kvcliff.remote.far_runner import call_runner
 from kvcliff.remote.link import GREETING, Dropped, Link
 from kvcliff.remote.transfer import obtain
 from kvcliff.runners.program import Json
+from kvcliff.runners.this_machine import lock_name
 
 _ENDINGS = (signal.SIGHUP, signal.SIGTERM)
 
@@ -152,7 +153,8 @@ def _with_host_names(probe: Json) -> Json:
 def _device_held(job: Json, probe: Json, allowance: Allowance) -> Iterator[list[int]]:
     """The host's own lock keeps out its local studies; the second keeps out other and earlier sessions."""
     device = device_hash(str(probe["device"]))
-    caller_holds_it = job["lock_folder"] == lock_folder_id()
+    callers_lock = lock_name(device, job["options"]["runner"], job["host"])
+    caller_holds_it = (job["lock_folder"], callers_lock) == (lock_folder_id(), device)
     names = [f"{device}-session"] if caller_holds_it else [device, f"{device}-session"]
     with contextlib.ExitStack() as stack:
         locks = []

@@ -39,6 +39,7 @@ def call_on_host(options: Json, arguments: list[str]) -> int:
         raise KvcliffError(f"`host: {host}` is no host name. Put ssh options in ~/.ssh/config.")
     job: Json = {
         "options": {**options, "host": None},
+        "host": host,
         "arguments": arguments,
         "study": str(Path.cwd()),
         "python": sys.executable,

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from kvcliff.errors import NotSetUp
 from kvcliff.launch import module_command
+from kvcliff.machine.cores import threads_variable
 from kvcliff.remote.link import Dropped
 from kvcliff.runners.program import Json
 
@@ -36,7 +37,7 @@ def call_runner(
     try:
         process = subprocess.Popen(
             [*command, *arguments],
-            env={**os.environ, "PATH": path, "PYTHONUNBUFFERED": "1"},
+            env={**os.environ, "PATH": path, "PYTHONUNBUFFERED": "1", **threads_variable()},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE if err else subprocess.STDOUT,

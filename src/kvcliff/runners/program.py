@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from kvcliff.errors import KvcliffError
+from kvcliff.errors import EXIT_NOT_NOW, KvcliffError, is_disk_full, plain_message
 from kvcliff.files import write_json
 
 PROTOCOL = 1
@@ -33,6 +33,11 @@ def serve(probe: Callable[[Json], Json], run: Callable[[Json, Json], Json]) -> N
     except KvcliffError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_code)
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        print(plain_message(error), file=sys.stderr)
+        sys.exit(EXIT_NOT_NOW)  # no fault of the runtime
 
 
 def refused(message: str) -> Json:

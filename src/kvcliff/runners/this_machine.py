@@ -7,6 +7,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+from kvcliff.hashing import device_hash
+
+# The runners whose `device` is only the model of a processor.
+CPU_NAMED_RUNNERS = ("coreai-cpu", "torch", "llama-cpp")
+
+
+def lock_name(device: str, runner: str, host: str | None) -> str:
+    """What runs take turns on: the device's hash, told apart by host where two may have the same."""
+    return device_hash(f"{device}@{host}") if host and runner in CPU_NAMED_RUNNERS else device
+
 
 def machine_identity() -> dict[str, str]:
     """It holds no host name or path, so a fresh clone or a new container is still the same device."""

@@ -12,6 +12,7 @@ from kvcliff.errors import EXIT_HUNG, EXIT_NOT_NOW, EXIT_NOT_SET_UP
 from kvcliff.hashing import KEY_LENGTH
 from kvcliff.ledger import Ledger
 from kvcliff.locks import device_lock_path, held
+from kvcliff.machine.cores import threads_variable
 from kvcliff.processes import Ending, describe_exit, last_lines, supervise
 from kvcliff.project import Project
 from kvcliff.protocol import Request, Result
@@ -36,6 +37,8 @@ class RunTask(Frozen):
     timeout_s: float
     probe_timeout_s: float
     again: bool = False  # add an attempt even if the ledger has one
+    lock: str | None = None  # the device's lock, where its hash is not enough
+    threads: int | None = None  # the runner's share of the cores; by default, all that are free
 
 
 class Outcome(Frozen):
@@ -47,7 +50,7 @@ class Outcome(Frozen):
 def attempt(project: Project, task: RunTask) -> Outcome:
     ledger, spool = Ledger(project.ledger), Spool(project.work / "spool" / task.run_key)
     waiting = f"Waiting for target {task.cell.target}: another run is using its device."
-    with held(device_lock_path(task.identity.device), waiting) as lock:
+    with held(device_lock_path(task.lock or task.identity.device), waiting) as lock:
         if not task.again and ledger.has(task.cell.target, task.run_key):
             spool.clear()
             return Outcome(kind="recorded", message="already recorded")
@@ -113,7 +116,7 @@ def _run(project: Project, task: RunTask, spool: Spool, lock: int) -> Ticket:
             stdout=log,
             stderr=log,
             timeout_s=task.timeout_s,
-            env={"KVCLIFF_THREADS": os.environ.get("OMP_NUM_THREADS", "1")},
+            env=threads_variable(task.threads),
             locks=[lock],
         )
     ticket = ticket.model_copy(update={"ending": ending})

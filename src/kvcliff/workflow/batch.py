@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from kvcliff.files import write_atomic
 from kvcliff.project import Project
 
 BATCHES = ".kvcliff/batches"
@@ -66,7 +67,8 @@ class Batch:
         return Job(**json.loads((self.project.root / self.spec(job_id)).read_bytes()))
 
     def note_failure(self, job: Job, message: str) -> None:
-        (self.folder / f"{job.id}.error").write_text(message)
+        with contextlib.suppress(OSError):  # the job prints it too
+            write_atomic(self.folder / f"{job.id}.error", message, durable=False)
 
     def failures(self) -> list[str]:
         return list(dict.fromkeys(path.read_text() for path in sorted(self.folder.glob("*/*.error"))))

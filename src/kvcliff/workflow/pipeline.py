@@ -1,6 +1,7 @@
 """The Snakefile's view of a study. Planning happens here, while the Snakefile is parsed."""
 
 import atexit
+import contextlib
 import json
 import shlex
 import sys
@@ -10,16 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from kvcliff.config.load import load_config
-from kvcliff.errors import KvcliffError, reported_plainly
+from kvcliff.errors import KvcliffError, is_disk_full, reported_plainly
 from kvcliff.files import listing, write_atomic
 from kvcliff.ledger import Ledger, run_keys_in
+from kvcliff.machine.cores import machine_cores
 from kvcliff.planning.plan import pending_runs
 from kvcliff.planning.planner import Planner, unavailable
 from kvcliff.project import Project
 from kvcliff.reports.escape import for_terminal
 from kvcliff.tables.freshness import Summary, fingerprint, summary_if_fresh
 from kvcliff.workflow.batch import Batch, Job, remove_old_batches
-from kvcliff.workflow.schedule import TABLES, jobs_for
+from kvcliff.workflow.full_disk import FullDiskNote
+from kvcliff.workflow.lifeline import hold_lifeline
+from kvcliff.workflow.schedule import BUSY_CORES, TABLES, jobs_for
 
 Wildcards = Any
 
@@ -32,12 +36,19 @@ class Pipeline:
         self.goal: list[str] = []
         self._resource_names: dict[str, set[str]] = {}
         self._ran = self._failed = False
+        self._until_exit = contextlib.ExitStack()
+        self._full_disk = FullDiskNote(self.batch.folder)
         self._job = cache(lambda batch, job_id: Batch(self.batch.project, batch).job(job_id))
         # A cluster's jobs parse the Snakefile too. They read their job's file and probe nothing.
         if workflow.is_main_process:
             atexit.register(self._finish)
+            self._full_disk.replace_snakemakes_tracebacks()
             with reported_plainly():
                 self._plan(_project(workflow, config))
+                self._full_disk.reserve()
+                hold_lifeline(self.batch, self._until_exit)
+            workflow.global_resources.setdefault(BUSY_CORES, machine_cores())
+            workflow.resource_scopes[BUSY_CORES] = "local"  # so it holds back no job of a cluster
             for name in self._resource_names.get("cell", ()):
                 if name.startswith("device_"):
                     workflow.global_resources[name] = 1
@@ -57,7 +68,8 @@ class Pipeline:
             write_atomic(self.batch.summary, summary.model_dump_json(), durable=False)
             self.batch.add(Job("tables", "all", "Write the tables"))  # in case they are asked for by name
             return
-        for job in jobs_for(planner, snapshot, runs, Ledger(project.ledger).records(ledger_files)):
+        cores = self._workflow.resource_settings.cores
+        for job in jobs_for(planner, snapshot, runs, Ledger(project.ledger).records(ledger_files), cores):
             self.batch.add(job)
             self._resource_names.setdefault(job.stage, set()).update(job.resources)
         self.goal = [self.tables]
@@ -84,9 +96,8 @@ class Pipeline:
 
     def resources(self, stage: str) -> dict[str, Callable[[Wildcards], int | str | None]]:
         def value(name: str) -> Callable[[Wildcards], int | str | None]:
-            return self._of(
-                stage, lambda job: job.resources.get(name, 0 if name.startswith("device_") else None)
-            )
+            unused = 0 if name == BUSY_CORES or name.startswith("device_") else None
+            return self._of(stage, lambda job: job.resources.get(name, unused))
 
         return {name: value(name) for name in sorted(self._resource_names.get(stage, ()))}
 
@@ -108,10 +119,14 @@ class Pipeline:
             try:
                 write_tables(self.batch)
             except (KvcliffError, OSError) as error:
-                print(f"kvcliff: could not write the tables. {error}", file=sys.stderr)
+                if isinstance(error, OSError) and is_disk_full(error):
+                    self._full_disk.write(error)
+                else:
+                    print(f"kvcliff: could not write the tables. {error}", file=sys.stderr)
 
     def _finish(self) -> None:
         """At exit, so that the table comes after Snakemake's own last lines."""
+        self._until_exit.close()
         failures, summary = self.batch.failures(), Summary(text="", problems=[])
         if self._ran:
             if self.batch.summary.exists():
@@ -119,7 +134,9 @@ class Pipeline:
             print(f"\n{summary.text}", flush=True)
             for problem in (*failures, *summary.problems):
                 print(f"kvcliff: {for_terminal(problem)}", file=sys.stderr)
-        logs_may_help = failures or (self._failed and not summary.problems)
+        if full_disk := self._full_disk.message(failed=self._failed):
+            print(f"kvcliff: {for_terminal(full_disk)}", file=sys.stderr)
+        logs_may_help = failures or (self._failed and not summary.problems and not full_disk)
         if not logs_may_help:
             self.batch.remove()
 

@@ -1,9 +1,9 @@
 """The jobs that bring results/ up to date: what the ledger and the oracle lack, and the tables."""
 
-import os
 from collections.abc import Mapping, Sequence
 
 from kvcliff.hashing import key_of
+from kvcliff.machine.cores import free_threads
 from kvcliff.oracle.jobs import REFERENCE_TOKENS, Ids, Oracle, reference_length
 from kvcliff.oracle.store import OracleStore, reference_name
 from kvcliff.planning.plan import Run, reasons, task_for
@@ -11,17 +11,23 @@ from kvcliff.planning.planner import Planner
 from kvcliff.planning.snapshot import Snapshot
 from kvcliff.records import Record
 from kvcliff.reports.escape import for_terminal
+from kvcliff.runners.this_machine import CPU_NAMED_RUNNERS
 from kvcliff.tables.cases import cases_of
 from kvcliff.tables.oracle_answers import wanted_from
 from kvcliff.workflow.batch import Job
 
 TABLES = "tables/all"
-_LOCAL_RUNNERS = ("coreai-cpu", "torch", "llama-cpp")
+BUSY_CORES = "kvcliff_cores"  # a resource: the cores that a job computes on. Waiting for a phone takes none.
 
 
 def jobs_for(
-    planner: Planner, snapshot: Snapshot, runs: Sequence[Run], records: Sequence[Record]
+    planner: Planner,
+    snapshot: Snapshot,
+    runs: Sequence[Run],
+    records: Sequence[Record],
+    cores: int | None = None,
 ) -> list[Job]:
+    """`cores` is Snakemake's `--cores`."""
     store = OracleStore(planner.project.oracle)
     cells = _cell_jobs(planner, snapshot, runs, records)
     bundles = _bundle_jobs(planner, runs)
@@ -42,7 +48,8 @@ def jobs_for(
             scores.append(
                 Job("score", name, f"Score outputs with {oracle.source.label}", task, after, 1, resources)
             )
-    _share_cores(planner, runs, cells, bundles, references, scores)
+    threads = min(free_threads(), cores or free_threads())
+    _share_cores(planner, runs, threads, cells, bundles, references, scores)
     work = [*bundles, *references, *cells, *scores]
     tables = Job("tables", "all", "Judge the ledger and write the tables", after=[job.id for job in work])
     for job in work:
@@ -58,8 +65,8 @@ def _resources(configured: Mapping[str, str]) -> dict[str, int | str]:
     return {name: int(value) if value.isdecimal() else value for name, value in configured.items()}
 
 
-def device_resource(run: Run) -> str:
-    return f"device_{run.identity.device}"
+def device_resource(run: Run, lock: str | None = None) -> str:
+    return f"device_{lock or run.identity.device}"
 
 
 def _cell_jobs(
@@ -68,7 +75,8 @@ def _cell_jobs(
     jobs = []
     for run, reason in zip(runs, reasons(planner, runs, records), strict=True):
         task = task_for(planner, snapshot, run)
-        resources = {**_resources(planner.config.targets[run.cell.target].resources), device_resource(run): 1}
+        resources = _resources(planner.config.targets[run.cell.target].resources)
+        resources[device_resource(run, task.lock)] = 1
         message = f"Run {run.cell.label} ({reason})"
         after = [f"bundle/{task.model_facts.bundle_id}"]
         jobs.append(Job("cell", run.key, message, task.model_dump(mode="json"), after, 1, resources))
@@ -101,24 +109,28 @@ def _early_references(
 def _share_cores(
     planner: Planner,
     runs: Sequence[Run],
+    cores: int,
     cells: list[Job],
     bundles: list[Job],
     references: list[Job],
     scores: list[Job],
 ) -> None:
-    """Threads beyond the free cores slow torch severalfold, and `--cores` may be above the machine's."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    allowed = os.environ.get("OMP_NUM_THREADS", "")
-    cores = min(cores, int(allowed)) if allowed.isdecimal() else cores
-    targets = planner.config.targets
-    local = [
-        (run, job)
-        for run, job in zip(runs, cells, strict=True)
-        if targets[run.cell.target].runner in _LOCAL_RUNNERS and not targets[run.cell.target].host
-    ]
-    devices = len({run.identity.device for run, _ in local})
-    beside_each_other = max(1, devices + len(references) + len(scores) - 1, len(bundles) + len(references))
-    for job in (*bundles, *references, *(job for _, job in local)):
-        job.threads = max(1, cores // beside_each_other)
-    for job in scores:
-        job.threads = max(1, cores // len(scores))
+    """Threads beyond the free cores slow torch severalfold, and `--cores` may be above the machine's.
+
+    A `command` may compute here or wait for a device, so it is told its share but never waits for a core.
+    """
+    computing: list[Job] = []
+    commands: list[Job] = []
+    devices = set()
+    for run, job in zip(runs, cells, strict=True):
+        target = planner.config.targets[run.cell.target]
+        if target.runner in (*CPU_NAMED_RUNNERS, "command") and not target.host:
+            (commands if target.runner == "command" else computing).append(job)
+            devices.add(run.identity.device)
+    beside_each_other = max(len(devices) + len(references) + len(scores) - 1, len(bundles) + len(references))
+    share = max(1, cores // max(1, beside_each_other, len(devices)))
+    for job in commands:
+        job.task["threads"] = share
+    for job in (*bundles, *references, *computing, *scores):
+        job.threads = max(1, cores // len(scores)) if job.stage == "score" else share
+        job.resources = {**job.resources, BUSY_CORES: job.threads}

@@ -7,9 +7,11 @@ import os
 import signal
 import sys
 
-from kvcliff.errors import KvcliffError, reported_plainly
+from kvcliff.errors import KvcliffError, is_disk_full, plain_message, reported_plainly
 from kvcliff.project import Project
 from kvcliff.workflow.batch import Batch
+from kvcliff.workflow.full_disk import FullDiskNote
+from kvcliff.workflow.lifeline import follow_lifeline
 
 
 def main(stage: str, batch_id: str, name: str = "") -> None:
@@ -26,13 +28,20 @@ def main(stage: str, batch_id: str, name: str = "") -> None:
     from kvcliff.workflow.stages import STAGES
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # let the runner clean up
+    follow_lifeline(batch)
     job = batch.job(f"{stage}/{name}")
     try:
         STAGES[stage](batch, job)
+        (batch.project.root / batch.receipt(job.id)).touch()
     except KvcliffError as error:
         batch.note_failure(job, str(error))
         raise
-    (batch.project.root / batch.receipt(job.id)).touch()
+    except OSError as error:
+        if is_disk_full(error):
+            FullDiskNote(batch.folder).write(error)
+            sys.exit(1)
+        batch.note_failure(job, plain_message(error))
+        raise
 
 
 if __name__ == "__main__":
