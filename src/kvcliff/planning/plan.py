@@ -8,6 +8,7 @@ from kvcliff.planning.planner import Planner
 from kvcliff.planning.snapshot import Snapshot
 from kvcliff.records import Cell, Identity, Record, Settings, run_key
 from kvcliff.runners.commands import runner_command
+from kvcliff.runners.this_machine import lock_name
 from kvcliff.running.attempt import RunTask
 
 
@@ -65,6 +66,7 @@ def task_for(planner: Planner, snapshot: Snapshot, run: Run, *, again: bool = Fa
         timeout_s=target.timeout_s,
         probe_timeout_s=target.probe_timeout_s,
         again=again,
+        lock=lock_name(run.identity.device, target.runner, target.host),
     )
 
 
