@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from kvcliff.archive import bag
 from kvcliff.archive.verify import verify
 from kvcliff.errors import KvcliffError
+from kvcliff.imports import from_archive
 from support.archives import contents, pack
 from support.study import Study, replay_config
 
@@ -46,6 +47,14 @@ def test_format_1_keeps_verifying_with_no_project_and_no_model(tmp_path):
     ]
     assert not re.search(r"\| +(torch|transformers|huggingface_hub)$", done.stderr, re.MULTILINE)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_format_1_keeps_importing():
+    assert [each.evidence for each in from_archive.read(FORMAT_1).claims] == [
+        *["planted"] * 6,
+        "reported",
+        "imported",
+    ]
 
 
 def test_a_newer_format_gets_a_clear_message(files, tmp_path):

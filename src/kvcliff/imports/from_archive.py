@@ -15,7 +15,7 @@ def _claim(entry: Entry) -> ImportedClaim:
         return entry.claim
     columns = {name: getattr(row, name) for name in ImportedClaim.model_fields if hasattr(row, name)}
     evidence = "planted" if row.evidence == "planted" else "imported"
-    return claim(None, **columns | {"evidence": evidence, "note": row.reason})
+    return claim(None, **columns | {"evidence": evidence, "note": row.reason, "other_columns": {}})
 
 
 def read(path: Path) -> Reading:
