@@ -2,18 +2,23 @@
 
 import json
 import os
+import re
 import shutil
+import signal
 import subprocess
 import venv
 
 import psutil
 import pytest
 
+from kvcliff.config.export import ExportOptions
 from kvcliff.config.probe import ProbeShape
 from kvcliff.errors import EXIT_NOT_SET_UP
-from kvcliff.probes.checkpoint import write_probe
+from kvcliff.export.support import effective_options
+from kvcliff.probes.checkpoint import probe_config, write_probe
 from kvcliff.probes.prompt import probe_prompt
 from kvcliff.protocol import Probe
+from kvcliff.runners import coreai_cpu
 from support.coreai_bundles import b2_python, cpu_request, cpu_runner, exported, run_on_cpu
 
 pytestmark = pytest.mark.slow
@@ -30,6 +35,7 @@ def test_the_probe_is_the_same_from_any_folder_and_has_no_compile_cache(tmp_path
     found = probed()
     assert found == probed(cwd=tmp_path)
     assert (found.compiler, found.compile_cache, found.planted) == ("coreai-core 1.0.0b3", False, False)
+    assert set(found.settings) == {"strategy", "temperature", "ballast_mib", "turns"}  # it has one engine
 
 
 def test_the_probe_loads_no_heavy_library():
@@ -154,3 +160,25 @@ def test_a_probes_extra_weight_survives_the_export_and_changes_no_token(tmp_path
     heavy = exported(tmp_path / "source", tmp_path / "heavy", dtype="fp16")
     assert (heavy / "tiny.aimodel/main.mlirb").stat().st_size > 4 << 20
     assert run_on_cpu(heavy, PROMPT).token_ids == ANSWER
+
+
+def test_a_padded_int4_probe_with_a_dynamic_query_prefills_in_chunks(
+    probe_source, tmp_path, capfd, monkeypatch
+):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)  # the runner runs in this process
+    monkeypatch.setenv("USE_LOCAL_COREAI", "1")
+    options = ExportOptions(dtype="fp16", attention="fp32", weights="int4", query="dynamic", pad=True)
+    options = effective_options(probe_config(ProbeShape()), options, is_probe=True)
+    dynamic = exported(probe_source, tmp_path / "dynamic", **options.model_dump())
+
+    def tokens(prompt, target=None, **settings):
+        return coreai_cpu.run(target or {}, cpu_request(dynamic, prompt, **settings).model_dump())[
+            "token_ids"
+        ]
+
+    assert tokens(WALK[:580], capacity=1024, strategy="growing", turns=2) == WALK[580:588]
+    assert re.findall(r"Prefilled positions (.*)", capfd.readouterr().out) == ["0 to 511", "512 to 579"]
+    assert not set(tokens(PROMPT, {"fault": "scrambled-cache"})[1:]) & set(WALK)
+    hot = tokens(PROMPT, temperature=100, tokens=200)  # nearly uniform, and 30 of the 288 ids are padding
+    assert len(set(hot)) > 100
+    assert max(hot) < 258

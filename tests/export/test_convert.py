@@ -1,6 +1,7 @@
 """Exports on the real runtime, against transformers."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -79,11 +80,11 @@ def test_a_declared_range_sets_the_context_and_leaves_the_state_unbounded(plain,
     assert largest_error(bundle, expected) < 1e-4  # below the minimum, as on a phone
 
 
-def round_to_int8_blocks(model):
+def round_in_blocks(model, largest=127):
     for layer in model.modules():
         if isinstance(layer, torch.nn.Linear):
             blocks = layer.weight.view(-1, 32)
-            step = blocks.abs().amax(1, keepdim=True) / 127
+            step = blocks.abs().amax(1, keepdim=True) / largest
             blocks.copy_((blocks / step).round() * step)
 
 
@@ -100,7 +101,7 @@ def test_looped_blocks_have_their_own_slots_and_a_norm_after_each_pass(random_ll
     if weights == "int8":
         assert "xsi8>" in str(asset_of(bundle).program)
         assert np.abs(logits - reference_logits(model, loops=2)).max() > 0.02
-        round_to_int8_blocks(model)
+        round_in_blocks(model)
     assert np.abs(logits - reference_logits(model, loops=2)).max() < 1e-3
 
 
@@ -109,5 +110,65 @@ def test_int8_with_a_tied_head(random_llama, tmp_path):
     model.save_pretrained(tmp_path / "source")
     bundle = exported(tmp_path / "source", tmp_path / "out", weights="int8")
     model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone(), requires_grad=False)
-    round_to_int8_blocks(model)
+    round_in_blocks(model)
     assert largest_error(bundle, reference_logits(model)) < 1e-3
+
+
+def operations(bundle):
+    return dict(asset_of(bundle).summary().operation_distribution)
+
+
+def test_int4_weights_are_the_source_rounded_in_blocks(plain, random_llama, tmp_path):
+    source, unrounded = plain
+    bundle, model = exported(source, tmp_path / "out", weights="int4"), random_llama()
+    round_in_blocks(model, largest=7)
+    assert "xsi4>" in str(asset_of(bundle).program)
+    assert largest_error(bundle, reference_logits(model)) < 1e-3 < 0.1 < largest_error(bundle, unrounded)
+
+
+def test_per_layer_writes_change_the_whole_state_in_each_layer(plain, tmp_path):
+    source, expected = plain
+    bundle = exported(source, tmp_path / "out", state_writes="per-layer")
+    updates = [line for line in str(asset_of(bundle).program).splitlines() if "coreai.slice_update" in line]
+    assert sum(line.endswith("tensor<2x1x2x?x8xf32>") for line in updates) == 2 * 2  # layers, states
+    assert largest_error(bundle, expected) < 1e-4
+
+
+def test_a_dynamic_query_gives_the_same_logits_in_chunks_of_any_size(plain, tmp_path):
+    source, expected = plain
+    bundle = exported(source, tmp_path / "out", query="dynamic")
+    for chunk in (1, 13, len(IDS)):
+        assert np.abs(logits_along(bundle, IDS, len(IDS), chunk)[0] - expected).max() < 1e-4
+
+
+def test_composites_are_named_and_take_scaled_rotary_positions(random_llama, tmp_path):
+    rope = {"rope_type": "linear", "rope_theta": 500.0, "factor": 4.0}
+    model = random_llama(num_hidden_layers=1, rope_parameters=rope)
+    model.save_pretrained(tmp_path / "source")
+    bundle = exported(tmp_path / "source", tmp_path / "out", ops="composite")
+    names = set(re.findall(r'composite_declaration<"(\w+)"', str(asset_of(bundle).program)))
+    assert names == {"scaled_dot_product_attention", "rope", "rms_norm"}
+    assert largest_error(bundle, reference_logits(model)) < 1e-4
+
+
+def test_all_of_apples_form_together_with_padded_rows(random_llama, tmp_path):
+    model = random_llama(vocab_size=97, rope_parameters={"rope_type": "default", "rope_theta": 500.0})
+    model.save_pretrained(tmp_path / "source")
+    form = {"ops": "composite", "state_writes": "per-layer", "query": "dynamic", "weights": "int4"}
+    bundle = exported(tmp_path / "source", tmp_path / "out", pad=True, **form)
+    round_in_blocks(model, largest=7)
+    for chunk in (1, 13, len(IDS)):
+        logits, states = logits_along(bundle, IDS, len(IDS), chunk)
+        assert np.abs(logits[:, :97] - reference_logits(model)).max() < 1e-3
+        assert (logits[:, 97:] == np.finfo(np.float16).min).all()
+    assert (logits.shape[1], states["keyCache"].shape) == (128, (2, 1, 2, len(IDS), 32))
+    assert json.loads((bundle / "metadata.json").read_text())["language"]["vocab_size"] == 128
+    assert np.isfinite(logits_along(bundle, [127], 4)[0]).all()  # a padded id that a faulty GPU fed back
+
+
+def test_transposed_weights_are_not_transposed_again(random_llama, tmp_path):
+    model = random_llama(tie_word_embeddings=True, attention_bias=True, num_hidden_layers=1)
+    model.save_pretrained(tmp_path / "source")
+    bundle = exported(tmp_path / "source", tmp_path / "out", layout="transposed")
+    assert operations(bundle)["transpose"] == 1  # of the keys
+    assert largest_error(bundle, reference_logits(model)) < 1e-4

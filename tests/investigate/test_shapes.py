@@ -4,7 +4,8 @@ import pytest
 
 from kvcliff.config.models import Model
 from kvcliff.errors import KvcliffError
-from kvcliff.investigate.shapes import probe_for, state_shape
+from kvcliff.export.ready import ReadyForm
+from kvcliff.investigate.shapes import probe_for, ready_form, state_shape
 from kvcliff.investigate.trials import Shape
 
 LOOPED = {
@@ -35,6 +36,23 @@ def test_a_probe_takes_the_form_of_its_model():
     assert (ready.export, ready.dtype, ready.aot.architecture) == ("coreai", "fp16", "h18p")
     own = probe_for(model(LOOPED, {"export": "coreai", "attention": "fp32"}), shape, 4096).bundle
     assert (own.export, own.dtype, own.attention) == ("coreai", "fp32", "fp32")
+
+
+def test_a_probe_takes_every_option_of_an_export_but_its_lengths():
+    form = {"export": "coreai", "dtype": "fp16", "ops": "composite", "query": "dynamic", "pad": True}
+    own = model(LOOPED | {"head_dim": 80}, form | {"fixed_capacity": 512})
+    assert state_shape(own, None) == Shape(44, 8, 96, 2)
+    assert probe_for(own, Shape(2, 1, 96), 4096).bundle.model_dump(exclude_unset=True) == form
+    assert ready_form(own) is None
+
+
+def test_a_probe_for_a_ready_bundle_takes_what_it_shows_and_else_apples_form():
+    ready = model(LOOPED, {"dir": "ready"})
+    ready.ready = SimpleNamespace(form=ReadyForm({"query": "one", "weights": "int8"}))
+    assert probe_for(ready, Shape(2, 1, 128), 4096).bundle.model_dump(exclude_defaults=True) == {
+        "export": "coreai", "dtype": "fp16", "weights": "int8", "ops": "composite",
+        "state_writes": "per-layer", "pad": "logits",
+    }  # fmt: skip
 
 
 def test_a_shape_that_no_probe_can_have():

@@ -43,7 +43,7 @@ def asset_of(bundle):
     return AIModelAsset.load(bundle / json.loads((bundle / "metadata.json").read_text())["assets"]["main"])
 
 
-def logits_along(bundle, ids, capacity):
+def logits_along(bundle, ids, capacity, chunk=1):
     """The runtime's logits after each of `ids`, and its states at the end. It does not use the runner."""
     from coreai.runtime import NDArray
 
@@ -54,10 +54,11 @@ def logits_along(bundle, ids, capacity):
             shape = [capacity if size < 0 else size for size in described.shape]
             state = {name: NDArray(np.zeros(shape, described.dtype)) for name in ("keyCache", "valueCache")}
             rows = []
-            for position, token in enumerate(ids):
+            for start in range(0, len(ids), chunk):
+                tokens = ids[start : start + chunk]
                 inputs = {
-                    "input_ids": NDArray(np.array([[token]], np.int32)),
-                    "position_ids": NDArray(np.arange(position + 1, dtype=np.int32)[None]),
+                    "input_ids": NDArray(np.array([tokens], np.int32)),
+                    "position_ids": NDArray(np.arange(start + len(tokens), dtype=np.int32)[None]),
                 }
                 rows.append((await function(inputs=inputs, state=state))["logits"].numpy().copy())
             return np.concatenate(rows, 1)[0], {name: array.numpy().copy() for name, array in state.items()}

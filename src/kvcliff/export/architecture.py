@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from kvcliff.errors import KvcliffError
-from kvcliff.export.rope import rope_frequencies
+from kvcliff.export.rope import rope_base, rope_frequencies
 
 MODEL_TYPES = ("llama", "nanbeige")
-INT8_BLOCK = 32
+INT8_BLOCK = 32  # of int4 too
 # Keys that change the computation when they are set, in ways that the exporter does not follow.
 _UNSUPPORTED_KEYS = (
     "quantization_config", "sliding_window", "qk_layernorm", "skip_loop_final_norm", "loop_loss_weights",
@@ -35,6 +35,7 @@ class Architecture:
     attention_bias: bool
     mlp_bias: bool
     tied_head: bool
+    rope_base: float | None = None  # None where the frequencies are scaled
 
     def state_shape(self, capacity: int) -> tuple[int, ...]:
         return (self.blocks * self.loops, 1, self.kv_heads, capacity, self.head_dim)
@@ -98,4 +99,5 @@ def _read(config: dict[str, Any]) -> Architecture:
         attention_bias=bool(config.get("attention_bias")),
         mlp_bias=bool(config.get("mlp_bias")),
         tied_head=bool(config.get("tie_word_embeddings")),
+        rope_base=rope_base(config),
     )

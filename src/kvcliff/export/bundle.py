@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import shutil
 from datetime import UTC, datetime
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kvcliff.export.architecture import Architecture, declared_range
+from kvcliff.export.form import Form
 from kvcliff.files import write_json
 
 _TOKENIZER_FILES = (
@@ -23,13 +25,22 @@ def asset_name(model_name: str) -> str:
 
 def write_bundle_files(job: dict[str, Any], architecture: Architecture, folder: Path) -> None:
     source, options = Path(job["source"]), job["options"]
-    shutil.copyfile(source / "config.json", folder / "config.json")  # tells any runner the state's shape
+    form = Form.of(options)
+    widths = {
+        "vocab_size": form.logits_width(architecture),
+        "head_dim": form.state_width(architecture.head_dim),
+    }
+    if form.pads(architecture):  # config.json tells any runner the state's shape
+        write_json(folder / "config.json", json.loads((source / "config.json").read_bytes()) | widths)
+    else:
+        shutil.copyfile(source / "config.json", folder / "config.json")
     tokenizer = folder / "tokenizer"
     for name in _TOKENIZER_FILES:
         if (source / name).exists():
             tokenizer.mkdir(exist_ok=True)
             shutil.copyfile(source / name, tokenizer / name)  # follows links: a bundle holds real files
 
+    weights = options["weights"]
     metadata = {
         "metadata_version": "0.2",
         "kind": "llm",
@@ -37,7 +48,7 @@ def write_bundle_files(job: dict[str, Any], architecture: Architecture, folder: 
         "assets": {"main": asset_name(job["name"])},
         "language": {
             "tokenizer": job["hf_model_id"] or job["name"],
-            "vocab_size": architecture.vocab_size,
+            "vocab_size": widths["vocab_size"],
             "max_context_length": declared_range(architecture, options)[1],
             "embedded_tokenizer": tokenizer.exists(),
             "function_map": {"main": ["main"]},
@@ -47,7 +58,7 @@ def write_bundle_files(job: dict[str, Any], architecture: Architecture, folder: 
             "hf_model_id": job["hf_model_id"],
             "hf_revision": job["hf_revision"],
         },
-        "compression": {"scheme": "int8_block32_sym"} if options["weights"] == "int8" else None,
+        "compression": None if weights == "native" else {"scheme": f"{weights}_block32_sym"},
         "compilation": {"date": datetime.now(UTC).isoformat(timespec="seconds"), "targets": []},
     }
     write_json(folder / "metadata.json", metadata)

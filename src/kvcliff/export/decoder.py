@@ -5,10 +5,16 @@ It shares no code with transformers, which the oracle runs. Only the parameters'
 
 from __future__ import annotations
 
+from functools import partial
+
 import torch
+from coreai_torch.composite_ops import RMSNorm
 from torch import Tensor, nn
 
 from kvcliff.export.architecture import Architecture
+from kvcliff.export.attention import Attention as Attention
+from kvcliff.export.attention import Store, attention_in
+from kvcliff.export.form import PLAIN, Form
 
 POSITION_AXIS = 3  # of a state: [layers, 1, kv_heads, capacity, head_dim]
 
@@ -38,53 +44,26 @@ class Mlp(nn.Module):
         return output
 
 
-class Attention(nn.Module):
-    def __init__(self, architecture: Architecture, in_fp32: bool) -> None:
-        super().__init__()
-        hidden, bias = architecture.hidden_size, architecture.attention_bias
-        self.kv_heads, self.head_dim, self.in_fp32 = architecture.kv_heads, architecture.head_dim, in_fp32
-        self.q_proj = nn.Linear(hidden, architecture.heads * self.head_dim, bias)
-        self.k_proj = nn.Linear(hidden, self.kv_heads * self.head_dim, bias)
-        self.v_proj = nn.Linear(hidden, self.kv_heads * self.head_dim, bias)
-        self.o_proj = nn.Linear(architecture.heads * self.head_dim, hidden, bias)
-
-    def forward(
-        self, hidden: Tensor, cos: Tensor, sin: Tensor, keys: Tensor, values: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The last slot of `keys` and `values` is this token's. Returns the output and that slot."""
-        # The queries that share a KV head are the rows of one product, so the cache is never repeated.
-        grouped = (1, self.kv_heads, -1, self.head_dim)
-        query = _rotated(self.q_proj(hidden).reshape(grouped), cos, sin)
-        key = _rotated(self.k_proj(hidden).reshape(grouped), cos, sin)
-        value = self.v_proj(hidden).reshape(grouped)
-
-        length = keys.shape[2]
-        dtype = torch.float32 if self.in_fp32 else hidden.dtype
-        keys = keys.slice_scatter(key, 2, length - 1, length).to(dtype)
-        values = values.slice_scatter(value, 2, length - 1, length).to(dtype)
-        scores = (query.to(dtype) * self.head_dim**-0.5) @ keys.transpose(2, 3)
-        mixed = scores.float().softmax(-1).to(dtype) @ values
-        return self.o_proj(mixed.to(hidden.dtype).reshape(1, 1, -1)), key, value
-
-
-def _rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    half = heads.shape[-1] // 2
-    real, imaginary = heads[..., :half], heads[..., half:]
-    return torch.cat([real * cos - imaginary * sin, imaginary * cos + real * sin], -1)
-
-
 class Block(nn.Module):
-    def __init__(self, architecture: Architecture, attention_in_fp32: bool) -> None:
+    def __init__(self, architecture: Architecture, attention_in_fp32: bool, form: Form = PLAIN) -> None:
         super().__init__()
-        self.input_layernorm = Norm(architecture)
-        self.self_attn = Attention(architecture, attention_in_fp32)
-        self.post_attention_layernorm = Norm(architecture)
+        self.input_layernorm = _norm(architecture, form)
+        self.self_attn = attention_in(form)(architecture, attention_in_fp32, form)
+        self.post_attention_layernorm = _norm(architecture, form)
         self.mlp = Mlp(architecture)
 
     def forward(
-        self, hidden: Tensor, cos: Tensor, sin: Tensor, keys: Tensor, values: Tensor
+        self,
+        hidden: Tensor,
+        cos: Tensor,
+        sin: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        positions: Tensor | None = None,
+        store: Store | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        attended, key, value = self.self_attn(self.input_layernorm(hidden), cos, sin, keys, values)
+        normed = self.input_layernorm(hidden)
+        attended, key, value = self.self_attn(normed, cos, sin, keys, values, positions, store)
         hidden = hidden + attended
         return hidden + self.mlp(self.post_attention_layernorm(hidden)), key, value
 
@@ -92,14 +71,15 @@ class Block(nn.Module):
 class DecodeStep(nn.Module):
     frequencies: Tensor
 
-    def __init__(self, architecture: Architecture, attention_in_fp32: bool) -> None:
+    def __init__(self, architecture: Architecture, attention_in_fp32: bool, form: Form = PLAIN) -> None:
         super().__init__()
-        self.loops = architecture.loops
+        self.loops, self.vocab_size, self.form = architecture.loops, architecture.vocab_size, form
+        self.padding = form.logits_width(architecture) - self.vocab_size
         self.embed_tokens = nn.Embedding(architecture.vocab_size, architecture.hidden_size)
         self.layers = nn.ModuleList(
-            Block(architecture, attention_in_fp32) for _ in range(architecture.blocks)
+            Block(architecture, attention_in_fp32, form) for _ in range(architecture.blocks)
         )
-        self.norm = Norm(architecture)
+        self.norm = _norm(architecture, form)
         self.lm_head = nn.Linear(architecture.hidden_size, architecture.vocab_size, bias=False)
         frequencies = torch.tensor(architecture.rope_frequencies, dtype=torch.float32, device="cpu")
         self.register_buffer("frequencies", frequencies, persistent=False)
@@ -107,26 +87,64 @@ class DecodeStep(nn.Module):
     def forward(
         self, input_ids: Tensor, position_ids: Tensor, key_cache: Tensor, value_cache: Tensor
     ) -> Tensor:
-        """`input_ids` is [1, 1]. `position_ids` is [1, n], where n counts this token too."""
-        length = position_ids.shape[1]
+        """`input_ids` is [1, q]. `position_ids` is [1, n], where n counts these q tokens too."""
+        new, length = input_ids.shape[1], position_ids.shape[1]
+        if self.padding:  # a GPU that leaves the logits unwritten can feed a padded id back
+            input_ids = input_ids.clamp(max=self.vocab_size - 1)
         hidden = self.embed_tokens(input_ids)
-        angles = position_ids.narrow(1, length - 1, 1).float() * self.frequencies
+        positions = position_ids.narrow(1, length - new, new)
+        angles = (positions.T if self.form.dynamic_query else positions).float() * self.frequencies
         cos, sin = angles.cos().to(hidden.dtype), angles.sin().to(hidden.dtype)
 
         keys = key_cache.narrow(POSITION_AXIS, 0, length)
         values = value_cache.narrow(POSITION_AXIS, 0, length)
+        states = _States(key_cache, value_cache, length - new, length)
         new_keys: list[Tensor] = []
         new_values: list[Tensor] = []
         for _ in range(self.loops):
             for block in self.layers:
                 slot = len(new_keys)
-                hidden, key, value = block(hidden, cos, sin, keys[slot], values[slot])
+                store = partial(states.write_layer, slot) if self.form.writes_per_layer else None
+                hidden, key, value = block(hidden, cos, sin, keys[slot], values[slot], positions, store)
                 new_keys.append(key)
                 new_values.append(value)
             hidden = self.norm(hidden)
 
-        # The CPU runtime copies a whole state for each write, so all layers are written at once.
-        for cache, new in ((key_cache, new_keys), (value_cache, new_values)):
-            cache.copy_(cache.slice_scatter(torch.stack(new), POSITION_AXIS, length - 1, length))
+        if not self.form.writes_per_layer:  # the CPU runtime copies a whole state for each write
+            states.write_all(new_keys, new_values)
+        states.commit()
         logits: Tensor = self.lm_head(hidden)
+        if self.padding:
+            logits = nn.functional.pad(logits, (0, self.padding), value=torch.finfo(torch.float16).min)
         return logits
+
+
+class _States:
+    """The two states as one step changes them, at the positions from `start` up to `end`."""
+
+    def __init__(self, key_cache: Tensor, value_cache: Tensor, start: int, end: int) -> None:
+        self._bound = self._now = (key_cache, value_cache)
+        self._start, self._end = start, end
+
+    def write_layer(self, slot: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        keys, values = self._now
+        self._now = keys, values = (
+            keys.slice_scatter(self._written(keys[slot : slot + 1], key[None]), 0, slot, slot + 1),
+            values.slice_scatter(self._written(values[slot : slot + 1], value[None]), 0, slot, slot + 1),
+        )
+        return keys[slot].narrow(2, 0, self._end), values[slot].narrow(2, 0, self._end)
+
+    def write_all(self, new_keys: list[Tensor], new_values: list[Tensor]) -> None:
+        keys, values = self._now
+        self._now = self._written(keys, torch.stack(new_keys)), self._written(values, torch.stack(new_values))
+
+    def commit(self) -> None:
+        for bound, now in zip(self._bound, self._now, strict=True):
+            bound.copy_(now)
+
+    def _written(self, layers: Tensor, new: Tensor) -> Tensor:
+        return layers.slice_scatter(new, POSITION_AXIS, self._start, self._end)
+
+
+def _norm(architecture: Architecture, form: Form) -> nn.Module:
+    return RMSNorm(architecture.hidden_size, architecture.norm_eps) if form.composite else Norm(architecture)

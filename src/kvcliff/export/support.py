@@ -2,9 +2,23 @@
 
 from typing import Any
 
-from kvcliff.config.export import ExportOptions
+from kvcliff.config.export import ExportOptions, LinearLayer
 from kvcliff.errors import KvcliffError
 from kvcliff.export.architecture import INT8_BLOCK, declared_range, read_architecture
+from kvcliff.export.form import Form
+
+# A probe's tolerance and its margin lie in these layers, and four bits would round them away.
+_FINE_IN_A_PROBE: tuple[LinearLayer, ...] = ("gate_proj", "lm_head")
+
+
+def effective_options(hf_config: dict[str, Any], options: ExportOptions, *, is_probe: bool) -> ExportOptions:
+    """What is really built, so that an option with no effect changes no bundle's id."""
+    pads = Form.of(options.model_dump()).pads(read_architecture(hf_config))
+    keep_int8 = options.keep_int8
+    if is_probe and options.weights == "int4" and keep_int8 is None:
+        keep_int8 = _FINE_IN_A_PROBE
+    settled = {"pad": options.pad if pads else None, "keep_int8": tuple(sorted({*(keep_int8 or ())})) or None}
+    return options.model_copy(update=settled)
 
 
 def capacity_range(hf_config: dict[str, Any], options: ExportOptions) -> tuple[int, int]:
@@ -30,8 +44,8 @@ def check_exportable(hf_config: dict[str, Any], options: ExportOptions) -> None:
             f"`min_capacity` is {low}, which leaves no range up to {high}. "
             "Lower it, or give `fixed_capacity` for a single length."
         )
-    if options.weights == "int8" and architecture.hidden_size % INT8_BLOCK:
+    if options.weights != "native" and architecture.hidden_size % INT8_BLOCK:
         raise KvcliffError(
-            f"`weights: int8` works in blocks of {INT8_BLOCK}, which do not divide this model's hidden size "
-            f"of {architecture.hidden_size}. Use `weights: native`."
+            f"`weights: {options.weights}` works in blocks of {INT8_BLOCK}, which do not divide this "
+            f"model's hidden size of {architecture.hidden_size}. Use `weights: native`."
         )

@@ -12,15 +12,16 @@ from safetensors import SafetensorError, safe_open
 from kvcliff.errors import KvcliffError
 from kvcliff.export.architecture import Architecture
 from kvcliff.export.decoder import DecodeStep
+from kvcliff.export.form import PLAIN, Form
 
 _HEAD, _EMBEDDING = "lm_head.weight", "embed_tokens.weight"
 
 
 def load_step(
-    source: Path, architecture: Architecture, dtype: torch.dtype, attention_in_fp32: bool
+    source: Path, architecture: Architecture, dtype: torch.dtype, attention_in_fp32: bool, form: Form = PLAIN
 ) -> DecodeStep:
     with torch.device("meta"):
-        step = DecodeStep(architecture, attention_in_fp32)
+        step = DecodeStep(architecture, attention_in_fp32, form)
     tensors = {name: _converted(name, tensor, dtype) for name, tensor in _stored_tensors(source)}
     if architecture.tied_head and _EMBEDDING in tensors:
         tensors.setdefault(_HEAD, tensors[_EMBEDDING])

@@ -22,7 +22,7 @@ from kvcliff.files import PARTIAL_SUFFIX
 
 def _require_libraries(options: dict[str, Any]) -> None:
     modules = ["coreai", "coreai_torch", "torch", "safetensors"]
-    if options["weights"] == "int8":
+    if options["weights"] != "native":
         modules.append("coreai_opt")
     for module in modules:
         if importlib.util.find_spec(module) is None:

@@ -6,11 +6,17 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
+from kvcliff.config.export import ExportOptions
 from kvcliff.config.models import Bundle, Location, Model
 from kvcliff.config.probe import ProbeShape
 from kvcliff.errors import KvcliffError
+from kvcliff.export.form import Form
+from kvcliff.export.ready import ReadyForm
 from kvcliff.investigate.trials import Shape
 from kvcliff.planning.models import ResolvedModel
+
+# What a probe takes over from an export. Its own context sets its KV lengths.
+_INHERITED = {"python", *ExportOptions.model_fields} - {"min_capacity", "max_capacity", "fixed_capacity"}
 
 
 def state_shape(model: ResolvedModel, typed: str | None) -> Shape | None:
@@ -31,6 +37,8 @@ def state_shape(model: ResolvedModel, typed: str | None) -> Shape | None:
         return None
     head_dim = _number(config, "head_dim") or _number(config, "hidden_size", "n_embd") // heads
     kv_heads = _number(config, "num_key_value_heads") or heads
+    if model.spec.bundle:
+        head_dim = Form.of(model.spec.bundle.model_dump()).state_width(head_dim)
     return Shape(layers, kv_heads, head_dim, element_bytes) if head_dim else None
 
 
@@ -40,7 +48,7 @@ def probe_name(model: ResolvedModel, shape: Shape) -> str:
 
 
 def probe_for(model: ResolvedModel, shape: Shape, context: int) -> Model:
-    """A probe's config entry. It is exported and compiled just where `model` is."""
+    """A probe's config entry. It is exported and compiled just where `model` is, and in its form."""
     dtype, bundle = _state_dtype(model), model.spec.bundle
     try:
         probe = ProbeShape(
@@ -54,16 +62,29 @@ def probe_for(model: ResolvedModel, shape: Shape, context: int) -> Model:
         raise KvcliffError(f"No probe model can have the state {shape}") from None
     exported = None
     if model.is_core_ai and bundle:
-        kept = {"aot", "python", "attention", "weights"} & bundle.model_fields_set
-        exported = Bundle(export="coreai", dtype=dtype, **{key: getattr(bundle, key) for key in kept})
+        keys = {key: getattr(bundle, key) for key in {"aot", *_INHERITED} & bundle.model_fields_set}
+        if form := ready_form(model):
+            # The states keep the bundle's own head size, which its runtime takes.
+            keys |= form.options.model_dump(exclude_defaults=True) | {"pad": "logits"}
+        exported = Bundle.model_validate(keys | {"export": "coreai", "dtype": dtype})
     return Model(source=Location(probe=probe), bundle=exported, precision="fp16")
+
+
+def ready_form(model: ResolvedModel) -> ReadyForm | None:
+    """The form of a ready-made Core AI bundle, with what of it is assumed. None for any other model."""
+    if not (model.is_core_ai and model.spec.bundle) or model.spec.bundle.export:
+        return None
+    ready = getattr(model, "ready", None)
+    return ready.form if ready else ReadyForm(shown={})
 
 
 def _state_dtype(model: ResolvedModel) -> Literal["fp32", "fp16"]:
     bundle, config = model.spec.bundle, model.architecture or {}
     if bundle and bundle.export:
         return bundle.dtype
-    if model.is_core_ai:  # the pipelined engine takes nothing else
+    if form := ready_form(model):
+        return form.options.dtype
+    if model.is_core_ai:  # Apple's engines take nothing else
         return "fp16"
     return "fp16" if (config.get("dtype") or config.get("torch_dtype")) in ("float16", "bfloat16") else "fp32"
 

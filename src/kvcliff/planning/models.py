@@ -10,7 +10,8 @@ from kvcliff.config.models import Bundle, Model
 from kvcliff.environments import installed_versions
 from kvcliff.errors import KvcliffError, NotSetUp
 from kvcliff.export import EXPORTER_VERSION
-from kvcliff.export.support import capacity_range, check_exportable
+from kvcliff.export.ready import ReadyBundle
+from kvcliff.export.support import capacity_range, check_exportable, effective_options
 from kvcliff.judge.traffic import bytes_per_token
 from kvcliff.oracle.architecture import factor_switch, text_config
 from kvcliff.oracle.jobs import Oracle
@@ -31,6 +32,7 @@ class ResolvedModel:
     architecture: dict[str, Any] | None  # the source's config.json
     tokenizers: tuple[Origin, ...]  # where to look for one, best first
     is_core_ai: bool
+    ready: ReadyBundle | None = None  # a Core AI bundle that is not our export
 
 
 def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedModel:
@@ -50,7 +52,9 @@ def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedMod
         language.max_context_length if language else None,
     ]
     if spec.bundle:
-        recipe = _recipe(project, origin, spec.bundle, architecture or {})
+        recipe = _recipe(
+            project, origin, spec.bundle, architecture or {}, bool(spec.source and spec.source.probe)
+        )
         if spec.bundle.export:
             contexts = [capacity_range(architecture or {}, spec.bundle.export_options)[1]]
     facts = ModelFacts(
@@ -72,6 +76,7 @@ def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedMod
         architecture=architecture,
         tokenizers=tuple(filter(None, (bundle, source) if spec.oracle else (source, bundle))),
         is_core_ai=bool(language or recipe.export),
+        ready=ReadyBundle(project, bundle) if bundle and language else None,
     )
 
 
@@ -94,7 +99,9 @@ def _source(project: Project, spec: Model, *, needed: bool, online: bool) -> Ori
     return source
 
 
-def _recipe(project: Project, origin: Origin, bundle: Bundle, architecture: dict[str, Any]) -> Recipe:
+def _recipe(
+    project: Project, origin: Origin, bundle: Bundle, architecture: dict[str, Any], is_probe: bool
+) -> Recipe:
     export = aot = None
     if bundle.export:
         check_exportable(architecture, bundle.export_options)
@@ -104,7 +111,8 @@ def _recipe(project: Project, origin: Origin, bundle: Bundle, architecture: dict
             raise NotSetUp(
                 f"{error} Where Core AI has no wheel, use `runner: torch` and no `bundle`."
             ) from None
-        export = _step(bundle.export_options, {**tools, "exporter": str(EXPORTER_VERSION)}, bundle.python)
+        options = effective_options(architecture, bundle.export_options, is_probe=is_probe)
+        export = _step(options, {**tools, "exporter": str(EXPORTER_VERSION)}, bundle.python)
     if bundle.aot:
         from kvcliff.apple.aot import compiler_version
 

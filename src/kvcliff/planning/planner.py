@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from kvcliff.config.messages import suggestion
 from kvcliff.config.schema import Config
 from kvcliff.errors import KvcliffError, NotSetUp
+from kvcliff.export import apple_engine
 from kvcliff.files import safe_name
 from kvcliff.hashing import key_of
 from kvcliff.pieces import keep_tokenizer
@@ -51,6 +52,7 @@ class Planner:
         self.models: dict[str, ResolvedModel] = {}
         self.first_seen = FirstSeen.read(project)
         self._not_set_up: dict[str, str] = {}
+        self._sent_to_apple = apple_engine.models_sent_to_engine(config)
         self._tokenizers: dict[str, Tokenizer | None] = {}
         self._prompts: dict[tuple[str, str, int], tuple[tuple[int, ...], str]] = {}
 
@@ -62,8 +64,11 @@ class Planner:
     def model(self, name: str, *, online: bool = True) -> ResolvedModel:
         if name not in self.models:
             _require("model", name, self.model_specs)
+            spec = self.model_specs[name]
+            if name in self._sent_to_apple:
+                spec = apple_engine.fitted_to_engine(spec)
             with _about(f"Model {name}"):
-                model = resolve_model(self.project, self.model_specs[name], online=online)
+                model = resolve_model(self.project, spec, online=online)
                 if online and (self.project.bundles / model.recipe.id).is_dir():
                     prepare(self.project, model.recipe)  # only checks it, as it is here already
             self.models[name] = model
@@ -148,6 +153,10 @@ class Planner:
         state, target = self.states[cell.target], self.config.targets[cell.target]
         if state.status != "ready":
             return StudyCell(cell=cell, note=unavailable(cell.target, state))
+        on_apple = target.runner in apple_engine.RUNNERS
+        if on_apple and cell.model not in self.config.models and cell.model not in self._sent_to_apple:
+            self._sent_to_apple.add(cell.model)  # one that a command added, such as a probe
+            self.forget(cell.model)
         if cell.model not in self.models and cell.model not in self._not_set_up:
             try:
                 self.model(cell.model)
@@ -167,6 +176,8 @@ class Planner:
                 f"Target {cell.target} runs Core AI bundles, and model {cell.model} is not one. Give it "
                 "`bundle: {export: coreai}`, or a `bundle` folder that holds a metadata.json."
             )
+        if on_apple and (problem := apple_engine.engine_problem(model.spec, model.architecture or {})):
+            return StudyCell(cell=cell, note=f"Model {cell.model} cannot run on {cell.target}. {problem}")
         if cell.settings.compile_cache == "evicted" and not state.compile_cache:
             return StudyCell(cell=cell, note=f"Target {cell.target} has no compile cache to evict.")
         if state.abilities and (lacking := state.abilities.lacking(cell.settings)):

@@ -57,11 +57,11 @@ class Cache:
         self.growths.append({"from": old, "to": self.capacity, "live": live})
         print(f"KV cache grew: {old} -> {self.capacity}, holding {live} positions", flush=True)
 
-    def scramble(self, position: int) -> None:
-        """The planted fault: one position's keys and values become noise, the same in every run."""
+    def scramble(self, position: int, count: int = 1) -> None:
+        """The planted fault: these positions' keys and values become noise, the same in every run."""
         noise = np.random.default_rng(position)
         for name, state in self.states.items():
             content = np.require(state.numpy(), requirements="W")
-            slot = content[:, :, :, position]
+            slot = content[:, :, :, position : position + count]
             slot[...] = noise.normal(0, _NOISE_SIZE, slot.shape)
             self.states[name] = NDArray(content)  # the runtime does not see writes through `numpy()`

@@ -31,6 +31,7 @@ def probe(options: Json) -> Json:
         "runtime": f"{core} cpu",
         "runner": f"{VERSION}+{fault}" if fault else VERSION,
         "compile_cache": False,
+        "settings": ["strategy", "temperature", "ballast_mib", "turns"],
         "planted": bool(fault),
     }
 

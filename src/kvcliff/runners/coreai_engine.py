@@ -1,4 +1,4 @@
-"""Generating tokens on Core AI's CPU runtime, a position at a time. Imports only numpy and coreai."""
+"""Generating tokens on Core AI's CPU runtime. Imports only numpy and coreai."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from kvcliff.runners.coreai_cache import INITIAL_CAPACITY, POSITION_AXIS, Cache,
 from kvcliff.runners.program import Json, refused, turn_lengths
 
 _MIB = 1 << 20
+PREFILL_CHUNK = 512  # tokens in one step of a dynamic query, as in Apple's engines
 
 
 async def run_cell(asset: Path, function_name: str, request: Json, scrambled: bool) -> Json:
@@ -33,12 +34,20 @@ async def run_cell(asset: Path, function_name: str, request: Json, scrambled: bo
 
 def _contract_problem(descriptor: Any) -> str | None:
     ranks = [descriptor.state_descriptor(name).rank for name in descriptor.state_names]
-    if len(descriptor.input_names) == 2 and ranks == [5, 5]:
-        return None
-    return (
-        f"The model has inputs {descriptor.input_names} and states {descriptor.state_names}. "
-        "This runner needs token ids, positions, and two states of [layers, 1, heads, capacity, head_dim]."
-    )
+    if len(descriptor.input_names) != 2 or ranks != [5, 5]:
+        return (
+            f"The model has inputs {descriptor.input_names} and states {descriptor.state_names}. This "
+            "runner needs token ids, positions, and two states of [layers, 1, heads, capacity, head_dim]."
+        )
+    if (length := _query_length(descriptor)) not in (None, 1):
+        return f"The model takes exactly {length} tokens in a step. This runner needs one, or any number."
+    return None
+
+
+def _query_length(descriptor: Any) -> int | None:
+    """None for a dynamic query."""
+    size: int = descriptor.input_descriptor(descriptor.input_names[0]).shape[-1]
+    return size if size > 0 else None
 
 
 def _static_capacity(descriptor: Any) -> int | None:
@@ -66,6 +75,7 @@ class _Generation:
         capacity = request["capacity"]
         self.cache = Cache(function.desc, min(INITIAL_CAPACITY, capacity) if growing else capacity)
         self.ids: list[int] = list(request["prompt_ids"])
+        self.chunk = _query_length(function.desc) or PREFILL_CHUNK
         self.processed = 0  # how many of `ids` the cache holds
         self.random = np.random.default_rng(zlib.crc32(request["run_id"].encode()))
 
@@ -96,20 +106,23 @@ class _Generation:
         }
 
     async def _step(self) -> Any:
-        descriptor, position = self.function.desc, self.processed
+        descriptor, start = self.function.desc, self.processed
+        end = min(start + self.chunk, len(self.ids))
         token_input, position_input = descriptor.input_names
         inputs = {
-            token_input: NDArray(np.array([[self.ids[position]]], np.int32)),
-            position_input: NDArray(np.arange(position + 1, dtype=np.int32)[None]),
+            token_input: NDArray(np.array([self.ids[start:end]], np.int32)),
+            position_input: NDArray(np.arange(end, dtype=np.int32)[None]),
         }
         outputs = await self.function(inputs=inputs, state=self.cache.states)
         if self.scrambled:
-            self.cache.scramble(position)
-        self.processed += 1
+            self.cache.scramble(start, end - start)
+        if end - start > 1:
+            print(f"Prefilled positions {start} to {end - 1}", flush=True)
+        self.processed = end
         return outputs[descriptor.output_names[0]]
 
     def _choose(self, logits: Any) -> int:
-        scores = logits.numpy().reshape(-1).astype(np.float64)
+        scores = logits.numpy().reshape(-1, logits.shape[-1])[-1].astype(np.float64)
         if temperature := self.request["temperature"]:
             scores += temperature * self.random.gumbel(size=scores.shape)  # its argmax samples the softmax
         return int(scores.argmax())
