@@ -75,7 +75,8 @@ def ours(folder, ids):
     from kvcliff.records import Identity, ModelFacts, Record, Settings, TargetFacts
 
     libraries = import_libraries()
-    oracle = Oracle(load_fp32(Path(folder), trust_remote_code=False))
+    model = load_fp32(Path(folder), trust_remote_code=False)
+    oracle, check_seconds = timed(lambda: Oracle(model))
     reference, reference_seconds = timed(lambda: Reference(**oracle.reference(PROMPT, 24)))
     memory = peak_bytes() - libraries
     shared = {
@@ -97,7 +98,12 @@ def ours(folder, ids):
 
     verdict, seconds = timed(score_and_judge)
     assert verdict == "exact" and list(reference.token_ids) == ids[:24], "the two loads give other tokens"
-    return {"seconds": seconds, "reference_seconds": reference_seconds, "memory": memory}
+    return {
+        "seconds": seconds,
+        "reference_seconds": reference_seconds,
+        "check_seconds": check_seconds,
+        "memory": memory,
+    }
 
 
 def wide():
@@ -145,6 +151,7 @@ def main():
     generating, met = theirs["seconds"], []
     print(f"SmolLM2-135M, {TOKENS} tokens, OMP_NUM_THREADS={os.environ.get('OMP_NUM_THREADS', 'unset')}")
     print(f"transformers generates them: {generating['wall']:.1f} s ({generating['cpu']:.1f} s of CPU)")
+    print("the oracle checks itself: {wall:.1f} s ({cpu:.1f} s of CPU)".format(**mine["check_seconds"]))
     for what, seconds, target in (
         ("scoring and judging", mine["seconds"], 10),
         ("  with the prompt's 24-token reference", both, None),
