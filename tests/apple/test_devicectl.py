@@ -80,6 +80,13 @@ def test_simulators_and_watches_are_not_phones():
         ),
         ("Application failed preflight checks (com.apple.dt.CoreDeviceError error 10002)", Failure.BUSY),
         ("It has an invalid code signature (com.apple.dt.CoreDeviceError error 10002)", Failure.UNTRUSTED),
+        (
+            "(com.apple.dt.CoreDeviceError error 10002 (0x2712))\n(NSPOSIXErrorDomain error 22 (0x16))",
+            Failure.BUSY,
+        ),
+        ("Failed to install. (com.apple.dt.CoreDeviceError error 3002 (0xBBA))", Failure.INSTALL_FAILED),
+        ("(com.apple.dt.CoreDeviceError error 7000)\n(NSPOSIXErrorDomain error 28)", Failure.FULL),
+        ("Unrelated (NSPOSIXErrorDomain error 22)", Failure.OTHER),
         ("Unrelated (NSPOSIXErrorDomain error 2)", Failure.OTHER),
         ("", Failure.OTHER),
     ],

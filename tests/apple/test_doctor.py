@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from support.apple_rig import OTHER_PHONE, PHONE
+from support.apple_rig import OTHER_PHONE, PHONE, TEAM
 
 
 def checkup(study, **options):
@@ -99,3 +99,30 @@ def test_without_xcode_the_apple_targets_are_not_set_up(study, tmp_path):
     done = study.run(shutil.which("kvcliff"), "doctor", "--json", env={"PATH": str(tmp_path)})
     targets = json.loads(done.stdout)["targets"]
     assert [(each["status"], "`host:`" in each["next"][0]) for each in targets] == 2 * [("not-set-up", True)]
+
+
+def failed(study):
+    (found,) = checkup(study)["targets"]
+    return {each["name"]: each["detail"] for each in found["checks"] if each["ok"] is False}
+
+
+def test_an_old_xcode_and_a_missing_certificate_show_before_setup(tools, study):
+    tools.set(xcode_version="26.4", no_certificate=True)
+    found = failed(study)
+    assert found.keys() == {"Xcode", "signing"} and "Install Xcode 27" in found["Xcode"]
+
+
+@pytest.mark.slow
+def test_the_app_tells_the_phones_space_and_its_signature_is_checked(rig, study):
+    rig.set(signed_until=2020)
+    study.kvcliff("setup", "ios", "--team", TEAM)
+    checks = {each["name"]: each for each in checkup(study)["targets"][0]["checks"]}
+    assert checks["phone space"]["ok"] and "expired on 2020-01-02" in checks["signing"]["detail"]
+
+    config = rig.config()
+    config["models"]["m"]["bundle"] = {"repo": "not/downloaded"}
+    study.write(config)
+    rig.set(free_bytes=3 << 30)
+    assert failed(study)["phone space"].startswith("3.0 GiB free, and the study needs about 10.0")
+    rig.set(untrusted=True)
+    assert "Trust the developer" in failed(study)["signing"]

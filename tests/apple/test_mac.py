@@ -32,10 +32,12 @@ def test_a_mac_runs_its_cells_and_a_new_xcode_needs_a_new_runner(mac, study):
 
 def test_a_killed_runner_is_a_crash_with_its_log(mac, study):
     mac.set_mac_engine(mishap="kill")
+    study.write(mac.config({"mac": mac.target("macos", env={"MTL_DEBUG_LAYER": 1})}))
     study.snakemake(ok=None)
     (record,) = study.records()
     assert record["status"] == "crashed"
     assert "killed by signal 9" in record["message"] and "OutOfMemory" in record["message"]
+    assert b"Metal API Validation Enabled" in b"".join(study.ledger().values())
 
 
 def test_an_asset_compiled_for_ios_runs_on_the_phone_and_never_on_the_mac(mac, study):

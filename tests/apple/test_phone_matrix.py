@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from kvcliff.protocol import GpuUse
 from support.apple_rig import PHONE, TEAM, healthy_tokens
 from support.sshd import ssh_host
 from support.study import Study
@@ -49,13 +50,29 @@ def test_the_whole_matrix_on_a_phone_that_corrupts_from_2048(phone, study):
     assert phone.state["launches"] == 12
 
 
-def test_the_guard_caps_growing_caches_and_leaves_fixed_ones_corrupt(phone, study):
-    phone.set(engine={"corruptFrom": 2048, "guardAt": 1024})
-    study.write(phone.config(capacity=[1024, 2048], strategy=["growing", "fixed"]))
+def test_the_guard_caps_growing_caches_unless_it_is_off_and_the_gpu_tells_why_they_fail(rig, study):
+    rig.set(engine={"gpuBytes": 1000, "gpuBytesPerPosition": 2, "gpuLimit": 5000}, broken_installs=1)
+    targets = {"on": rig.target(revision=None), "off": rig.target(revision=None, guard="off")}
+    config = rig.config(targets, capacity=2049, strategy="growing")
+    config["matrix"].append(config["matrix"][0] | {"target": "on", "strategy": "fixed"})
+    study.write(config)
+    study.kvcliff("setup", "ios", "--team", TEAM)
     study.snakemake()
-    assert study.verdicts(strategy="growing") == {1024: "exact", 2048: "capped"}
-    assert study.verdicts(strategy="fixed") == {1024: "exact", 2048: "corrupt"}
-    assert study.rows(verdict="capped")[0]["bound_capacity"] == "1024"
+
+    built = f"coreai-models 0.2.9-zoo ({rig.git('rev-parse', '0.2.9-zoo')[:12]})"
+    assert {
+        (row["runtime"], row["strategy"], row["verdict"], row["bound_capacity"]) for row in study.rows()
+    } == {
+        (built, "growing", "capped", "1024"),
+        (built, "fixed", "corrupt", "2049"),
+        (f"{built} with the guard off", "growing", "corrupt", "2049"),
+    }
+    error = "Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)"
+    assert {tuple(record["gpu"][key] for key in GpuUse.model_fields) for record in study.records()} == {
+        (1000 + 2 * 1024, 5000, 0, None),
+        (1000 + 2 * 2049, 5000, 16, error),
+    }
+    assert rig.git("status", "--porcelain") == "", "the guard is lifted in setup's checkout alone"
 
 
 def test_a_capacity_that_the_engine_did_not_log_is_no_pass(phone, study):
@@ -64,12 +81,15 @@ def test_a_capacity_that_the_engine_did_not_log_is_no_pass(phone, study):
     assert [(row["verdict"], row["bound_capacity"]) for row in study.rows()] == [("plausible", "")]
 
 
-def test_turns_ballast_and_the_sequential_engine_reach_the_app(phone, study):
-    study.write(phone.config(capacity=1490, engine="sequential", turns=3, ballast_mib=1))
+def test_turns_ballast_variables_and_the_sequential_engine_reach_the_app(phone, study):
+    targets = {"iphone": phone.target(env={"MTL_DEBUG_LAYER": 1, "KVCLIFF_WATCH_BUFFERS": 0})}
+    study.write(phone.config(targets, capacity=1490, engine="sequential", turns=3, ballast_mib=1))
     study.snakemake()
     (record,) = study.records()
     assert (record["token_ids"], record["turns"]) == (healthy_tokens(16), 3)
     assert b"KV cache: dynamic=true, initial=1490" in b"".join(study.ledger().values())
+    assert b"Metal API Validation Enabled" in b"".join(study.ledger().values())
+    assert (record["gpu"]["failed_buffers"], record["gpu"]["recommended_bytes"]) == (None, 8 << 30)
     assert study.verdicts() == {1490: "exact"}
 
 

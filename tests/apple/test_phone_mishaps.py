@@ -60,10 +60,10 @@ def test_a_short_copy_that_exits_0_is_never_loaded(phone, study):
 
 
 def test_a_busy_phone_and_a_poor_connection_are_waited_out(phone, study):
-    phone.set(busy=2, hiccups=2)
+    phone.set(busy=2, hiccups=2, just_installed=1)
     study.snakemake()
     assert study.verdicts() == {1024: "exact"}
-    assert (phone.state["busy"], phone.state["hiccups"]) == (0, 0)
+    assert (phone.state["busy"], phone.state["hiccups"], phone.state["just_installed"]) == (0, 0, 0)
 
 
 def test_another_runs_result_is_not_taken(phone, study):
@@ -89,14 +89,18 @@ def test_signal_9_is_a_crash_with_its_jetsam_report_and_gpu_errors(phone, study)
 
 
 def test_a_trap_is_a_crash_with_its_last_words_and_its_report(phone, study):
-    phone.set(engine={"mishap": "trap"}, reports={"KVCliff-2026-07-24-101010.ips": CRASH})
+    phone.set(
+        engine={"mishap": "trap", "gpuError": "GPU Timeout Error"},
+        reports={"KVCliff-2026-07-24-101010.ips": CRASH},
+    )
     study.snakemake(ok=None)
     (record,) = study.records()
     assert record["status"] == "crashed"
     assert (
         "EXC_BREAKPOINT, SIGTRAP" in record["message"]
-        and "Fatal error: Engine not returned" in record["message"]
+        and "GPU Timeout Error Then: Fatal error: Engine not returned" in record["message"]
     )
+    assert record["gpu"]["first_error"] == "GPU Timeout Error"
     assert "KVCliff drain()" in only_log(study) and "0123456789abcdef" not in only_log(study)
 
 

@@ -5,6 +5,9 @@ import subprocess
 
 import pytest
 
+from kvcliff.config.targets import IosTarget
+from kvcliff.records import Settings
+from kvcliff.runners.commands import runner_command
 from support.apple_rig import OTHER_PHONE, PHONE, TEAM
 
 pytestmark = pytest.mark.slow
@@ -64,6 +67,21 @@ def test_a_branch_is_fetched_anew_and_the_identity_names_the_commit_that_was_bui
     assert findings(study)["mac"]["runtime"] == f"coreai-models main ({rig.git('rev-parse', 'main')[:12]})"
 
 
+def test_an_app_id_is_remembered_and_the_runtimes_dependencies_are_pinned(rig, study):
+    pin = {"identity": "swift-transformers", "state": {"revision": "0123456789abcdef", "version": "1.1.0"}}
+    (rig.runtime / "Package.resolved").write_text(json.dumps({"pins": [pin], "version": 3}))
+    rig.commit_runtime("pinned")
+    target = rig.target(revision="pinned")
+    study.write(rig.config({"iphone": target}))
+    study.kvcliff("setup", "ios", "--team", TEAM, "--app-id", "com.example.bench")
+    study.kvcliff("setup", "ios")
+    (app,) = rig.devicectl("info", "apps")["apps"]
+    probe = json.loads(study.run(*runner_command("iphone", IosTarget(**target)), "probe").stdout)
+    assert app["bundleIdentifier"] == "com.example.bench" and "com.example.bench" in probe["private"]
+    assert probe["facts"] == {"Swift package swift-transformers": "1.1.0 (0123456789ab)"}
+    assert set(probe["settings"]) == set(Settings.model_fields) - {"capacity", "tokens", "fill"}
+
+
 def test_a_failed_build_says_why_and_leaves_the_last_one_in_use(phone, study):
     phone.set(build_error='error: No Account for Team "A1B2C3D4E5".')
     said = study.kvcliff("setup", "ios", ok=False).stderr
@@ -83,6 +101,7 @@ def test_a_runner_from_another_version_of_kvcliff_is_not_used(phone, study):
     [
         ({}, "main", [], "Pass `--team ID`"),
         ({}, "main", ["--team", "My Team"], "is no team id"),
+        ({}, "main", ["--team", TEAM, "--app-id", "my app"], "is no app id"),
         ({}, "main", ["--target", "ihpone"], "iphone"),
         (
             {},

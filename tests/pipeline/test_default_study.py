@@ -23,9 +23,9 @@ def test_smollm2_on_core_ai(study):
     ]
     assert {tuple(record["prompt_ids"]) for record in study.records()} == {(504, 3575, 282, 4649, 314)}
     assert [row["verdict"] for row in study.rows(evidence="planted")] == ["corrupt"]
-    assert [row["verdict"] for row in study.rows(model="nanbeige", current="true")] == ["not-run"] * 36
+    assert [row["verdict"] for row in study.rows(model="nanbeige", current="true")] == ["not-run"] * 42
     reported = study.rows(evidence="reported")
-    assert len(reported) == 9
+    assert len(reported) == 12
     assert [(row["target"], row["verdict"]) for row in reported if row["impossible_speed"] == "true"] == [
         ("iphone", "corrupt")
     ] * 4

@@ -37,7 +37,9 @@ def first_failed_work(log: str) -> str | None:
 def last_complaint(log: str) -> str:
     """How the log ends, after the first GPU error: an abort is often only the result of that."""
     endings = [" ".join(each.split()) for each in _LAST_WORDS.findall(log)]
-    errors = [line for line in gpu_errors(log) if "failed assertion" not in line]
+    errors = [
+        line.strip() for line in log.splitlines() if _GPU_ERROR.search(line) and "assertion" not in line
+    ]
     first = first_failed_work(log) or "".join(errors[-1:])
     last = "".join(endings[-1:])
     quotes = [first] if last in first else [last] if first in last else [first, last]

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from kvcliff.cli.setup_oracle import set_up_oracle
 from kvcliff.config.load import load_targets
 from kvcliff.config.messages import suggestion
 from kvcliff.config.targets import IosTarget, MacosTarget
@@ -23,10 +24,11 @@ from kvcliff.runners.program import Json
 class Kind(enum.StrEnum):
     ios = "ios"
     macos = "macos"
+    oracle = "oracle"
 
 
 def command(
-    kind: Annotated[Kind, typer.Argument(help="The kind of target.")],
+    kind: Annotated[Kind, typer.Argument(help="A kind of target, or a model's oracle.")],
     team: Annotated[
         str | None, typer.Option(help="The Apple team id that signs the app; remembered.")
     ] = None,
@@ -36,11 +38,24 @@ def command(
         str | None,
         typer.Option(help="The app's id, in place of a new one; remembered. Replaces an app with that id."),
     ] = None,
+    model: Annotated[str | None, typer.Option(help="The model whose oracle gets its weights.")] = None,
+    trust_remote_code: Annotated[
+        bool | None, typer.Option(help="Whether the oracle may run the code in the model's repository.")
+    ] = None,
 ) -> None:
-    """Build the Swift runner for each target of a kind, and install it on the phone."""
+    """Build the Swift runner for each target of a kind and install it, or fetch an oracle's weights."""
     project = Project()
-    if app_id is not None and kind is not Kind.ios:
-        raise KvcliffError("`--app-id` goes with `kvcliff setup ios`.")
+    for flag, value, kinds in (
+        ("--app-id", app_id, [Kind.ios]),
+        ("--target", target, [Kind.ios, Kind.macos]),
+        ("--model", model, [Kind.oracle]),
+        ("--trust-remote-code", trust_remote_code, [Kind.oracle]),
+    ):
+        if value is not None and kind not in kinds:
+            raise KvcliffError(f"`{flag}` goes with `kvcliff setup {kinds[0]}`.")
+    if kind is Kind.oracle:
+        set_up_oracle(project, model, trust_remote_code)
+        return
     answers: Json = {"team": team, "device": device, "app_id": app_id}
     targets = _targets(project, kind, target)
     if device and len({(each.host, getattr(each, "device", None)) for each in targets.values()}) > 1:
