@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
+from kvcliff.hashing import key_of
 from kvcliff.judge.case import Case, Judgement, Verdict
 from kvcliff.records import Record
 
@@ -80,6 +82,12 @@ class Row:
         return self.evidence == "measured" and self.verdict != "not-run" and not self.ballast_mib
 
     @property
+    def build_key(self) -> tuple[str | None, ...]:
+        """The bundle, the target and its identity. Evidence never carries from one such key to another."""
+        identity = (self.device, self.os_build, self.compiler, self.runtime, self.runner, self.facts)
+        return (self.bundle_id, self.target, *identity)
+
+    @property
     def build_name(self) -> str | None:
         return self.label or self.os_build
 
@@ -94,6 +102,16 @@ class Entry:
     text: str | None = None  # a second-hand row's output or log lines
     dismissed: Sequence[Record] = ()
 
+    @property
+    def is_control(self) -> bool:
+        """Its fault was planted, to see that the judge catches it."""
+        return self.case is not None and self.case.target_facts.control
+
+    @property
+    def is_caught(self) -> bool:
+        """A control that crashes or ends early has not shown that garbage would be caught."""
+        return self.row.verdict == "corrupt"
+
 
 @dataclass(frozen=True)
 class Table:
@@ -105,3 +123,9 @@ class Table:
     @property
     def rows(self) -> list[Row]:
         return [entry.row for entry in self.entries]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with every run. As the last line of a derived file, it makes a git merge of two
+        studies leave that file unreadable, where it might have left it valid and wrong."""
+        return key_of(sorted([row.run_ids, row.dismissed or "", row.verdict or ""] for row in self.rows))

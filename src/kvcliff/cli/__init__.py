@@ -9,7 +9,7 @@ from kvcliff import __version__
 from kvcliff.errors import reported_plainly
 
 COMMANDS = (
-    "init", "run", "plan", "rerun", "doctor", "setup", "investigate", "gate", "diff", "import",
+    "init", "run", "plan", "rerun", "dismiss", "doctor", "setup", "investigate", "gate", "diff", "import",
     "archive", "verify",
 )  # fmt: skip
 

@@ -24,6 +24,7 @@ def _lines(pair: diff.Comparison) -> Iterator[str]:
     planted = " (planted, not measured)" if any(cell.row.evidence == "planted" for cell in cells) else ""
     counts = ", ".join(f"{len(found)} {change}" for change, found in changes.items())
     yield for_terminal(f"{targets}{planted}, {old.label([new])} -> {new.label([old])}: {counts}")
+    yield from map(for_terminal, pair.notes)
     listed = [*changes["regressed"], *changes["fixed"], *changes["untested"]]
     yield from grid(
         [

@@ -6,13 +6,11 @@ import typer
 
 from kvcliff import limits
 from kvcliff.errors import EXIT_NOT_NOW, EXIT_NOT_SET_UP, KvcliffError, NotNow
-from kvcliff.files import safe_name, write_json
-from kvcliff.gate.criteria import Criteria
+from kvcliff.gate.criteria import REPLY_TOKENS, Criteria
 from kvcliff.gate.document import Document, document_of
 from kvcliff.gate.driver import Gate
 from kvcliff.gate.render import terminal_text
-from kvcliff.hashing import key_of
-from kvcliff.investigate.trials import describe
+from kvcliff.gate.stored import keep_question
 from kvcliff.lab import Lab
 from kvcliff.project import Project
 
@@ -35,37 +33,31 @@ def command(
         bool, typer.Option("--dry-run", "-n", help="Run nothing; show what is missing.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    reply_tokens: Annotated[int, typer.Option(min=1, help="The length of the sampled reply.")] = REPLY_TOKENS,
 ) -> None:
     """Say whether the guards may go, running what is missing. Exits 0 only for `fixed`."""
     if not 0 < temperature <= 100:
         raise KvcliffError(f"--temperature must be above 0 and at most 100, not {temperature}.")
     capacities = tuple(sorted(set(capacity)))
-    criteria = Criteria(capacities, long_tokens, temperature, tokens, safe_capacity or capacities[0] // 2)
+    safe = safe_capacity or capacities[0] // 2
+    criteria = Criteria(capacities, long_tokens, temperature, tokens, safe, reply_tokens)
     project = Project()
     lab = Lab(project)
     model, target = model or _only("model", lab.config.models), target or _only("target", lab.config.targets)
     gate = Gate(lab, model, target, prompt, criteria)
     cells = gate.cells()
     if dry_run:
-        missing = [
-            {"cell": f"{describe(cell.settings)}, {cell.settings.tokens} tokens", "runs": runs}
-            for cell in cells
-            if (runs := lab.missing_runs([cell]))
-        ]
-        plan = {"next": missing, "expected_runs": lab.missing_runs(cells)}
-        _finish(gate, document_of(gate, lab.table()) | plan, as_json)
+        _finish(gate, document_of(gate, lab.table()) | gate.cost(cells), as_json)
+    if cells:
+        keep_question(project, gate.question)
     try:
         lab.measure(cells)
     except NotNow as error:
         gate.obstacle = str(error)
-        lab.publish()
         _finish(gate, document_of(gate, lab.table()), as_json, EXIT_NOT_NOW)
-    document = document_of(gate, lab.table())
-    if gate.build:
-        names = [safe_name(document[name]) for name in ("model", "target", "os_build")]
-        write_json(project.results / "gate" / f"{'-'.join(names)}-{key_of(gate.build)[:8]}.json", document)
-    lab.publish()
-    _finish(gate, document, as_json)
+    finally:
+        lab.publish()
+    _finish(gate, document_of(gate, lab.table()), as_json)
 
 
 def _only(kind: str, names: Iterable[str]) -> str:

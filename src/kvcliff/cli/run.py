@@ -1,17 +1,28 @@
 import os
+import signal
+import subprocess
 import sys
 from pathlib import Path
+from typing import Annotated, Literal
 
 import typer
 
+from kvcliff.errors import KvcliffError
 from kvcliff.project import Project
+from kvcliff.reports.escape import for_terminal
 from kvcliff.resources import shipped
 from kvcliff.scaffold import link_programs
 
 CONTEXT = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 
-def command(context: typer.Context) -> None:
+def command(
+    context: typer.Context,
+    fail_on: Annotated[
+        Literal["fault", "unproven"] | None,
+        typer.Option(help="Exit 1 if a cell of the matrix shows a fault, or if one does not prove health."),
+    ] = None,
+) -> None:
     """Run the study: `snakemake --cores 4`, with any further arguments."""
     project = Project()
     if project.config.exists():
@@ -19,4 +30,21 @@ def command(context: typer.Context) -> None:
     # As if the environment were activated, for runners that start `python`.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     snakefile = [] if (project.root / "Snakefile").exists() else ["--snakefile", str(shipped("Snakefile"))]
-    os.execv(sys.executable, [sys.executable, "-m", "snakemake", "--cores", "4", *snakefile, *context.args])
+    snakemake = [sys.executable, "-m", "snakemake", "--cores", "4", *snakefile, *context.args]
+    if fail_on is None:
+        os.execv(sys.executable, snakemake)
+    if status := _wait_for(snakemake):
+        raise typer.Exit(status if status > 0 else 128 - status)
+
+    from kvcliff.tables.problems import failure_of
+    from kvcliff.tables.publish import stored_table
+
+    if failure := failure_of(stored_table(project), fail_on):
+        raise KvcliffError(for_terminal(failure))
+
+
+def _wait_for(command: list[str]) -> int:
+    with subprocess.Popen(command) as process:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to both of us
+        signal.signal(signal.SIGTERM, lambda number, _: process.send_signal(number))
+        return process.wait()

@@ -1,18 +1,19 @@
 """The runs that a correction must pass."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from kvcliff.errors import KvcliffError
 from kvcliff.protocol import CompileCache, Strategy
-from kvcliff.records import Settings
+from kvcliff.records import Abilities, Settings
 
 # `envelope` runs are no criterion. They measure the safe size, and they count if they fail.
-Kind = Literal["greedy", "sampled", "long", "envelope"]
-
+Kind = Literal["greedy", "sampled", "turns", "reply", "early", "crossing", "full", "long", "envelope"]
 REPEATS = 2
+REPLY_TOKENS = 256
+_EARLY_PROMPT = 2
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,15 @@ class Check:
     kind: Kind
     settings: Settings
     repeats: int = 1
+    cut: int | None = None  # only this many of the prompt's tokens
+
+    def prompt_tokens(self, whole: int) -> int:
+        return self.cut or max(self.settings.fill, whole)
+
+    @property
+    def needs_every_token(self) -> bool:
+        """It is there for the positions that it reaches, so an early end of sequence does not meet it."""
+        return self.kind in ("reply", "early", "crossing", "full", "long")
 
 
 @dataclass(frozen=True)
@@ -29,46 +39,91 @@ class Criteria:
     temperature: float
     tokens: int
     safe_capacity: int
+    reply_tokens: int = REPLY_TOKENS
 
-    def checks(self, prompt_tokens: int, *, has_compile_cache: bool) -> list[Check]:
+    def checks(
+        self, prompt_tokens: int, *, has_compile_cache: bool, abilities: Abilities | None = None
+    ) -> list[Check]:
         """The quick ones first, and every warm run before the first eviction, which may cure a fault."""
-        caches = get_args(CompileCache) if has_compile_cache else ("warm",)
-        checks = [*self._envelope(prompt_tokens), *self._short(caches), self._long(prompt_tokens)]
-        return sorted(checks, key=lambda check: check.settings.compile_cache == "evicted")
+        abilities = abilities or Abilities()
+        evicts = has_compile_cache and abilities.honours("compile_cache")
+        plan = _Plan(
+            self, prompt_tokens, abilities.strategies, get_args(CompileCache) if evicts else ("warm",)
+        )
+        checks = [
+            *plan.envelope(),
+            *(check for size in self.capacities for check in plan.at(size)),
+            plan.long,
+        ]
+        return sorted(
+            checks,
+            key=lambda check: (
+                check.settings.compile_cache == "evicted",
+                check.prompt_tokens(prompt_tokens) + check.settings.tokens,
+            ),
+        )
 
-    def _short(self, caches: tuple[CompileCache, ...]) -> Iterator[Check]:
-        for capacity, strategy, cache in product(self.capacities, get_args(Strategy), caches):
-            greedy = Settings(capacity=capacity, tokens=self.tokens, strategy=strategy, compile_cache=cache)
-            yield Check("greedy", greedy, REPEATS)
-            yield Check("sampled", greedy.model_copy(update={"temperature": self.temperature}))
 
-    def _long(self, prompt_tokens: int) -> Check:
-        needs = prompt_tokens + self.long_tokens
-        if needs > max(self.capacities):
+@dataclass(frozen=True)
+class _Plan:
+    criteria: Criteria
+    prompt: int
+    strategies: tuple[Strategy, ...]
+    caches: tuple[CompileCache, ...]
+
+    @property
+    def long(self) -> Check:
+        criteria = self.criteria
+        needs = self.prompt + criteria.long_tokens
+        if needs > max(criteria.capacities):
             raise KvcliffError(
                 f"The long run needs {needs} positions, more than any capacity of the gate. "
                 "Add a larger --capacity, or lower --long-tokens."
             )
-        capacity = min(each for each in self.capacities if each >= needs)
-        return Check("long", Settings(capacity=capacity, tokens=self.long_tokens, strategy="growing"))
+        capacity = min(each for each in criteria.capacities if each >= needs)
+        return Check("long", self._settings(capacity, tokens=criteria.long_tokens))
 
-    def _envelope(self, prompt_tokens: int) -> Iterator[Check]:
-        safe = [self.safe_capacity] if prompt_tokens + self.tokens <= self.safe_capacity else []
-        for capacity in safe:
-            yield Check("envelope", Settings(capacity=capacity, tokens=self.tokens))
-            for temperature in (0.0, self.temperature):
-                yield self._growing(capacity, temperature=temperature)
-        for capacity in dict.fromkeys([*safe, *self.capacities]):
-            yield self._growing(capacity, turns=2)
+    def envelope(self) -> Iterator[Check]:
+        """The same runs, once each, tell a fault of the larger caches from one of any cache."""
+        safe = self.criteria.safe_capacity
+        if safe not in self.criteria.capacities and self.prompt + self.criteria.tokens <= safe:
+            for check in self.at(safe):
+                if (check.kind, check.settings.compile_cache) != ("sampled", "evicted"):
+                    yield replace(check, kind="envelope", repeats=1)
 
-    def _growing(self, capacity: int, *, temperature: float = 0.0, turns: int = 1) -> Check:
-        return Check(
-            "envelope",
-            Settings(
-                capacity=capacity,
-                tokens=self.tokens,
-                strategy="growing",
-                temperature=temperature,
-                turns=turns,
-            ),
+    def at(self, capacity: int) -> Iterator[Check]:
+        tokens, temperature = self.criteria.tokens, self.criteria.temperature
+        for strategy, cache in product(self.strategies, self.caches):
+            greedy = self._settings(capacity, strategy=strategy, compile_cache=cache)
+            yield Check("greedy", greedy, REPEATS)
+            yield Check("sampled", greedy.model_copy(update={"temperature": temperature}))
+        for each in (0.0, temperature):
+            yield Check("turns", self._settings(capacity, turns=2, temperature=each))
+        if (reply := min(self.criteria.reply_tokens, capacity - self.prompt)) > tokens:
+            yield Check("reply", self._settings(capacity, tokens=reply, temperature=temperature))
+        yield from self._across_powers_of_two(capacity)
+        if capacity - tokens > self.prompt:
+            for strategy in self.strategies:
+                yield Check("full", self._settings(capacity, strategy=strategy, fill=capacity - tokens))
+
+    def _across_powers_of_two(self, capacity: int) -> Iterator[Check]:
+        """One run through them all fills half the positions that a run for each would."""
+        tokens, long = self.criteria.tokens, self.long.settings
+        if (inside := _power_of_two_up_to(self.prompt)) > _EARLY_PROMPT:
+            early = min(inside + tokens, capacity) - _EARLY_PROMPT
+            yield Check("early", self._settings(capacity, tokens=early), cut=_EARLY_PROMPT)
+        last = _power_of_two_up_to(capacity - 1)
+        needed = min(last + tokens, capacity) - self.prompt
+        if last > self.prompt and needed > (long.tokens if long.capacity == capacity else tokens):
+            yield Check("crossing", self._settings(capacity, tokens=needed))
+
+    def _settings(self, capacity: int, **changes: Any) -> Settings:
+        """Apps grow their cache, where the runtime can."""
+        strategy = "growing" if "growing" in self.strategies else "fixed"
+        return Settings(
+            **{"capacity": capacity, "tokens": self.criteria.tokens, "strategy": strategy} | changes
         )
+
+
+def _power_of_two_up_to(number: int) -> int:
+    return 1 << (max(number, 1).bit_length() - 1)

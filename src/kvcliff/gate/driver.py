@@ -1,14 +1,18 @@
 """Runs what the criteria still lack, through the ledger."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from kvcliff.config.schema import Prompt
 from kvcliff.errors import KvcliffError
 from kvcliff.gate.criteria import Check, Criteria
+from kvcliff.gate.question import GateQuestion
 from kvcliff.lab import Lab
 from kvcliff.planning.planner import unavailable
-from kvcliff.records import Cell, Settings
+from kvcliff.records import Abilities, Cell, Settings
+from kvcliff.reports import labels
 from kvcliff.rows import Entry
 from kvcliff.running.targets import target_facts
-from kvcliff.tables.builds import Build
 
 LONG_PROMPT = "builtin long"
 
@@ -18,35 +22,67 @@ class Gate:
         self.lab, self.model, self.target, self.criteria = lab, model, target, criteria
         self.state = lab.target(target)
         self.prompt = prompt or self._long_prompt()
-        self.checks: list[Check] = []
         self.prompt_ids: tuple[int, ...] = ()
-        self.build: Build | None = None
         self.obstacle = self._obstacle()  # why no run could give `fixed`
-        if self.state.identity:
-            bundle_id = lab.model(model).facts.bundle_id
-            self.build = Build(
-                model,
-                target,
-                bundle_id=bundle_id,
-                **self.state.identity.model_dump(exclude={"label", "facts"}),
-            )
         if self.state.status != "not-set-up" and not lab.model(model).spec.oracle:
             self._check_context()
             self._resolve_prompt(may_shorten=prompt is None)
-            self.checks = criteria.checks(len(self.prompt_ids), has_compile_cache=self.state.compile_cache)
+        facts = lab.model(model).facts if self.state.identity or self.prompt_ids else None
+        self.question = GateQuestion(
+            model=model,
+            target=target,
+            prompt=self.prompt,
+            criteria=criteria,
+            bundle_id=facts.bundle_id if facts else None,
+            identity=self.state.identity,
+            prompt_ids=self.prompt_ids,
+            context=facts.context if facts else None,
+            abilities=self.state.abilities or Abilities(),
+            compile_cache=self.state.compile_cache,
+        )
+        self.checks, self.build = self.question.checks, self.question.build
+        self.obstacle = self.obstacle or self._undeclared()
 
     def cells(self) -> list[Cell]:
-        """Each asks for as many repeats as it takes to make up for attempts that crashed or hung."""
-        cells = [self._cell(check.settings, check.repeats) for check in self.checks if not self.obstacle]
-        recorded = self.lab.recorded(cells)
+        """Each asks for as many repeats as it takes to make up for attempts that showed nothing."""
+        checks = [] if self.obstacle else self.checks
+        cells = [self._cell(check.settings, check.repeats, check.cut) for check in checks]
         return [
-            self._cell(cell.settings, cell.repeats + _lost(entry))
-            for cell, entry in zip(cells, recorded, strict=True)
+            cell.model_copy(update={"repeats": cell.repeats + _wasted(check, entry)})
+            for check, cell, entry in zip(checks, cells, self.lab.recorded(cells), strict=True)
         ]
 
-    def _cell(self, settings: Settings, repeats: int) -> Cell:
-        return Cell(
-            model=self.model, target=self.target, prompt=self.prompt, settings=settings, repeats=repeats
+    def cost(self, cells: Sequence[Cell]) -> dict[str, Any]:
+        """What the ledger lacks of these cells, in runs and in tokens."""
+        missing = [
+            (cell.settings, len(self.lab.prompt_ids(cell)), runs)
+            for cell in cells
+            if (runs := self.lab.missing_runs([cell]))
+        ]
+        return {
+            "next": [
+                {"cell": labels.run(settings, prompt), "runs": runs} for settings, prompt, runs in missing
+            ],
+            "expected_runs": sum(runs for _, _, runs in missing),
+            "expected_prompt_tokens": sum(prompt * runs for _, prompt, runs in missing),
+            "expected_tokens": sum(settings.tokens * runs for settings, _, runs in missing),
+        }
+
+    def _cell(self, settings: Settings, repeats: int, cut: int | None = None) -> Cell:
+        prompt = self._cut_prompt(self.prompt_ids[:cut]) if cut else self.prompt
+        return Cell(model=self.model, target=self.target, prompt=prompt, settings=settings, repeats=repeats)
+
+    def _cut_prompt(self, ids: tuple[int, ...]) -> str:
+        return self._add_prompt(
+            f"{self.prompt.partition(' cut to ')[0]} cut to {len(ids)}", Prompt(ids=list(ids))
+        )
+
+    def _undeclared(self) -> str | None:
+        lacking = next(
+            filter(None, (self.question.abilities.lacking(each.settings) for each in self.checks)), None
+        )
+        return lacking and (
+            f"The gate needs runs with {lacking}, which the runner of target {self.target} does not declare."
         )
 
     def _check_context(self) -> None:
@@ -64,7 +100,7 @@ class Gate:
         room = (self.criteria.safe_capacity - self.criteria.tokens) * 3 // 4
         if may_shorten and 0 < room < len(self.prompt_ids):
             self.prompt_ids = self.prompt_ids[:room]
-            self.prompt = self._add_prompt(f"{LONG_PROMPT} cut to {room}", Prompt(ids=list(self.prompt_ids)))
+            self.prompt = self._cut_prompt(self.prompt_ids)
 
     def _add_prompt(self, name: str, prompt: Prompt) -> str:
         while name in self.lab.config.prompts:  # the user's own keeps its name
@@ -90,8 +126,19 @@ class Gate:
         return unavailable(self.target, self.state) if self.state.status != "ready" else None
 
 
-def _lost(entry: Entry | None) -> int:
-    """Repeats of which every attempt crashed or hung."""
-    records = entry.case.records if entry and entry.case else ()
-    answered = {record.repeat for record in records if record.status in ("ok", "refused")}
-    return len({record.repeat for record in records} - answered)
+def _wasted(check: Check, entry: Entry | None) -> int:
+    """Repeats that were refused, or that drew a sample too short for the check. Another try may do better."""
+    if not (entry and entry.judgement) or entry.row.shows_fault:
+        return 0
+    attempts = entry.judgement.each_attempt
+    short = {
+        each.record.run_id
+        for each in attempts
+        if each.sound and check.kind == "reply" and len(each.record.token_ids) < check.settings.tokens
+    }
+    told = {
+        each.record.repeat
+        for each in attempts
+        if each.verdict != "refused" and each.record.run_id not in short
+    }
+    return len({each.record.repeat for each in attempts} - told)

@@ -1,12 +1,14 @@
 """One build's measured runs against the criteria. Pure."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from kvcliff.gate.criteria import Check
-from kvcliff.investigate.trials import describe
+from kvcliff.judge.proof import Attempt
+from kvcliff.reports import labels
 from kvcliff.rows import Entry
+from kvcliff.tables.envelope import envelope_of, fault_size, limits, position, reach
 
 Status = Literal["fixed", "mitigated", "broken", "untested"]
 
@@ -27,88 +29,130 @@ class Assessment:
     status: Status
     summary: str
     outcomes: list[Outcome] = field(default_factory=list)
-    faults: list[Entry] = field(default_factory=list)
+    faults: list[Entry] = field(default_factory=list)  # smallest first, those above the sizes gated too
     not_covered: list[Entry] = field(default_factory=list)  # the faults that the guard leaves
 
 
 def assess(checks: Sequence[Check], prompt_ids: tuple[int, ...], entries: Sequence[Entry]) -> Assessment:
     """`entries` are all that was measured of one bundle on one build: any fault in them counts."""
-    found = {each.case.settings: each for each in entries if each.case and each.case.prompt_ids == prompt_ids}
-    outcomes = [_outcome(check, found.get(check.settings)) for check in checks]
+    counted = list({each.row.cell_key: each for each in entries if each.row.counts}.values())
+    outcomes = [_outcome(check, prompt_ids, counted) for check in checks]
     required = [each for each in outcomes if each.check.kind != "envelope"]
-    faults = sorted(filter(_is_fault, entries), key=_bound)
+    sizes = sorted({each.check.settings.capacity for each in required})
+    faults = [each for each in counted if each.row.shows_fault]
+    faults.sort(key=lambda each: (fault_size(each.row), position(each.row), reach(each.row)))
+    within = [each for each in faults if not sizes or fault_size(each.row) <= sizes[-1]]
+    answer = Assessment("untested", "", outcomes, faults)
 
-    cap = _cap(required)
-    if cap and all(each.row.strategy == "fixed" and _bound(each) > cap for each in faults):
-        left = f" It does not cover fixed caches, which fail from {_bound(faults[0])}." if faults else ""
-        summary = f"Growing caches are right only because the runtime caps them at {cap}.{left}"
-        return Assessment("mitigated", summary, outcomes, faults, faults)
-    if faults:
-        summary = (
-            f"{_count(len(faults), 'cell')} on this build went wrong; the smallest is {label(faults[0])}."
-        )
-        return Assessment("broken", summary, outcomes, faults)
+    cap, guarded = _guard(required, len(prompt_ids))
+    if cap and all(each.row.strategy != guarded and fault_size(each.row) > cap for each in within):
+        summary = f"{guarded.capitalize()} caches are right only because the runtime caps them at {cap}."
+        if faults:
+            first = faults[0].row
+            summary += f" It does not cover {first.strategy} caches, which fail from {fault_size(first)}."
+        return replace(answer, status="mitigated", summary=summary, not_covered=faults)
+    if within:
+        count = labels.counted(len(faults), "cell")
+        summary = f"{count} on this build went wrong; the smallest is {label(faults[0])}."
+        return replace(answer, status="broken", summary=summary)
     unmet = [each for each in required if each.shortfall]
     if unmet or not required:
-        summary = f"No fault was shown, but {len(unmet)} of {len(required)} checks are not met."
-        return Assessment("untested", summary, outcomes)
-    sizes = " and ".join(map(str, sorted({each.check.settings.capacity for each in required})))
-    return Assessment("fixed", f"All {len(required)} checks are met, at capacity {sizes}.", outcomes)
+        shown = f"No fault was shown up to {sizes[-1]}" if faults else "No fault was shown"
+        return replace(answer, summary=f"{shown}, but {len(unmet)} of {len(required)} checks are not met.")
+    if doubt := _doubt(counted, sizes[-1]):
+        return replace(answer, summary=f"All {len(required)} checks are met, but {doubt}")
+    unit = "a length of" if counted[0].row.dynamic_cache else "capacity"
+    summary = f"All {len(required)} checks are met, at {unit} {' and '.join(map(str, sizes))}."
+    if faults:
+        summary += f" Above that it is not fixed: {label(faults[0])}."
+    return replace(answer, status="fixed", summary=summary)
 
 
 def label(entry: Entry) -> str:
     assert entry.case
-    return f"{describe(entry.case.settings)} ({entry.row.verdict})"
+    row = entry.row
+    speed = ", at an impossible speed" if row.impossible_speed else ""
+    return f"{labels.run(entry.case.settings, len(entry.case.prompt_ids))} ({row.verdict}{speed})"
 
 
-def _outcome(check: Check, entry: Entry | None) -> Outcome:
-    return Outcome(check, entry, _shortfall(check, entry) if entry else "It has not run.")
+def _is_usable(check: Check, attempt: Attempt, dynamic: bool) -> bool:
+    """Whether this attempt is one of the passes that the check needs."""
+    record, settings = attempt.record, check.settings
+    bound = dynamic or record.bound_capacity == settings.capacity
+    return (
+        attempt.sound and bound and (len(record.token_ids) >= settings.tokens or not check.needs_every_token)
+    )
+
+
+def _outcome(check: Check, prompt_ids: tuple[int, ...], entries: Sequence[Entry]) -> Outcome:
+    length, settings = check.prompt_tokens(len(prompt_ids)), check.settings.model_copy(update={"fill": 0})
+    start = prompt_ids[:length]
+    found = [
+        Outcome(check, each, _shortfall(check, each))
+        for each in entries
+        if (case := each.case)
+        and (len(case.prompt_ids), case.settings.tokens) == (length, settings.tokens)
+        and case.prompt_ids[: len(start)] == start
+        and case.settings.model_copy(update={"fill": 0}) == settings
+    ]
+    return min(found, key=lambda each: bool(each.shortfall), default=Outcome(check, None, "It has not run."))
 
 
 def _shortfall(check: Check, entry: Entry) -> str | None:
-    assert entry.case
+    assert entry.judgement
     row, settings = entry.row, check.settings
-    wanted = "plausible" if settings.temperature else "exact"
-    if row.verdict != wanted:
-        return f"It must be {wanted}. {row.reason}"
-    if row.bound_capacity != settings.capacity:
-        return f"It must bind {settings.capacity}, and the runner reported {row.bound_capacity or 'nothing'}."
-    if row.impossible_speed:
-        return f"It decoded at an impossible {row.tokens_per_s} tokens/s."
-    if check.kind == "long" and (row.tokens_read or 0) < settings.tokens:
-        return f"It ended after {row.tokens_read} tokens. Choose a --prompt whose answer is longer."
-    seen = sum(
-        record.status == "ok" and bool(record.token_ids) and record.bound_capacity == settings.capacity
-        for record in entry.case.records
-    )
-    return (
-        f"Only {seen} of {check.repeats} repeats gave output at this capacity."
-        if seen < check.repeats
-        else None
-    )
-
-
-def _is_fault(entry: Entry) -> bool:
-    row = entry.row
-    # Attempts that only round differently are flaky too, but have no onset. Ballast is our own doing.
-    return (
-        row.verdict == "corrupt" or (row.verdict == "flaky" and row.onset is not None)
-    ) and not row.ballast_mib
-
-
-def _cap(required: Sequence[Outcome]) -> int | None:
-    """The size at which a guard holds growing caches, if every one of them is capped or right."""
-    growing = [each for each in required if each.check.settings.strategy == "growing"]
-    if any(each.shortfall and each.verdict != "capped" and each.check.kind != "long" for each in growing):
+    if not row.proves_health:
+        return f"It is {row.verdict}. {row.reason}"
+    if not settings.temperature:
+        may_drift = check.kind != "long" and row.precision != "fp32"
+        verdicts = {each.verdict for each in entry.judgement.each_attempt if each.sound}
+        if verdicts - ({"exact", "drift"} if may_drift else {"exact"}):
+            return f"It must be exact{' or drift' * may_drift}. {row.reason}"
+    seen = sum(_is_usable(check, each, row.dynamic_cache) for each in entry.judgement.each_attempt)
+    if seen >= check.repeats:
         return None
-    return max(
-        (_bound(each.entry) for each in growing if each.entry and each.verdict == "capped"), default=None
+    if not row.dynamic_cache and row.bound_capacity != settings.capacity:
+        return f"It must bind {settings.capacity}, and the runner reported {row.bound_capacity}."
+    if check.needs_every_token:
+        return (
+            f"It ended after {row.tokens_read} tokens. Let the runner read on past an end of sequence, "
+            "or choose a --prompt whose answer is longer."
+        )
+    return f"Only {seen} of {check.repeats} repeats passed at this capacity."
+
+
+def _guard(required: Sequence[Outcome], prompt_tokens: int) -> tuple[int | None, str]:
+    """The size at which a guard holds the caches that apps use, and their strategy."""
+    strategy = next(
+        (each.check.settings.strategy for each in required if each.check.kind == "long"), "growing"
+    )
+    own = [each for each in required if each.check.settings.strategy == strategy]
+    cap = max(
+        (each.entry.row.bound_capacity or 0 for each in own if each.entry and each.verdict == "capped"),
+        default=0,
     )
 
+    def is_held(each: Outcome) -> bool:
+        settings = each.check.settings
+        if settings.capacity <= cap:
+            return not each.shortfall or each.check.kind == "long"
+        too_long = each.check.prompt_tokens(prompt_tokens) + settings.tokens > cap
+        return each.verdict == "capped" or (too_long and each.verdict == "refused")
 
-def _bound(entry: Entry) -> int:
-    return entry.row.bound_capacity or entry.row.capacity or 0
+    return cap if cap and all(map(is_held, own)) else None, strategy
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+def _doubt(entries: Sequence[Entry], size: int) -> str | None:
+    """Why the envelope stops short of a size whose checks are met: `fixed` never says more than it."""
+    if (envelope_of(entries)["max_tokens"] or 0) >= size:
+        return None
+    limit, row = min(limits([each.row for each in entries]), key=lambda each: each[0], default=(size, None))
+    if row is None or limit >= size:
+        return f"no run that passed filled {size} positions."
+    entry = next(each for each in entries if each.row is row)
+    if row.shows_fault:
+        return (
+            f"{label(entry)} went wrong where no run of a smaller cache has been, so its capacity may not be "
+            f"the cause. Add that cell to the matrix at capacity {size}."
+        )
+    return f"{label(entry)} leaves these sizes in doubt. {row.reason}"

@@ -48,6 +48,11 @@ class Snapshot(Frozen):
         """Each model's bundle id, where it is pinned."""
         return {name: model.facts.bundle_id for name, model in self.models.items() if model.facts}
 
+    def name_of(self, bundle_id: str | None, former: str) -> str:
+        """Today's name for a bundle, so that renaming a model hides none of its runs."""
+        names = [name for name, bundle in self.bundles.items() if bundle == bundle_id]
+        return former if former in names or not names else names[0]
+
     def serialised(self) -> str:
         """One line, so that git's union merge of two studies leaves each readable."""
         return self.model_dump_json() + "\n"

@@ -20,14 +20,15 @@ def _text(text: str) -> str:
 
 
 def _problem(entry: Entry) -> str | None:
-    verdict = entry.row.verdict
-    if verdict == "not-run":
-        return "skipped"
-    if verdict in NO_OUTPUT:
-        return "error"
-    if entry.case and entry.case.target_facts.control:  # its test is that the fault gets caught
-        return "failure" if verdict in PASSING else None
-    return None if verdict in PASSING else "failure"
+    """A pass that proves nothing is skipped, as is a cell that did not run."""
+    row = entry.row
+    if row.verdict in NO_OUTPUT:
+        return "skipped" if row.verdict == "not-run" else "error"
+    if entry.is_control:  # its test is that the fault gets caught
+        return None if entry.is_caught else "failure"
+    if row.proves_health:
+        return None
+    return "skipped" if row.verdict in PASSING and not row.shows_fault else "failure"
 
 
 def _add_case(suite: Element, entry: Entry) -> None:
@@ -35,7 +36,7 @@ def _add_case(suite: Element, entry: Entry) -> None:
     seconds = entry.judgement.record.duration_s if entry.judgement else 0
     name, group = _text(labels.cell(row)), _text(f"{row.evidence or 'not-run'}.{row.target}")
     case = SubElement(suite, "testcase", name=name, classname=group, time=f"{seconds:.3f}")
-    said = _text(f"{row.verdict}: {row.reason}{' Its speed is impossible.' if row.impossible_speed else ''}")
+    said = _text(f"{row.verdict}: {row.reason}{' Its speed is impossible.' * row.impossible_speed}")
     if problem := _problem(entry):
         SubElement(case, problem, message=said, type=str(row.verdict))
     else:
@@ -56,7 +57,7 @@ def render(table: Table) -> str:
             suites[
                 " ".join(filter(None, [row.target, labels.build(row), row.evidence and f"({row.evidence})"]))
             ].append(entry)
-    root = Element("testsuites", name="kvcliff")
+    root = Element("testsuites", name="kvcliff", id=table.fingerprint)
     for name, entries in suites.items():
         suite = SubElement(root, "testsuite", name=_text(name))
         for entry in entries:

@@ -8,7 +8,9 @@ from kvcliff.reports.sections import cache_words, not_run, sections, speed_words
 from kvcliff.rows import Row, Table
 
 _COLUMNS: dict[str, Callable[[Row], object]] = {
-    **{name: attrgetter(name) for name in ("model", "target", "os_build", "compiler", "prompt", "capacity")},
+    **{name: attrgetter(name) for name in ("model", "target")},
+    "os_build": lambda row: ", ".join(filter(None, [row.label, row.os_build])),
+    **{name: attrgetter(name) for name in ("compiler", "prompt", "capacity")},
     "cache": cache_words,
     **{name: attrgetter(name) for name in ("tokens", "bound_capacity", "verdict", "first_divergence")},
     "tok/s": speed_words,

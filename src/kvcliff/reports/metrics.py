@@ -22,9 +22,13 @@ def render(table: Table, envelopes: Sequence[dict[str, Any]]) -> str:
         "measured": {
             **{verdict: counts[verdict] for verdict in get_args(Verdict) if verdict != "not-run"},
             "impossible_speed": sum(row.impossible_speed for row in measured),
+            "shows_fault": sum(row.shows_fault for row in measured),
+            "proves_health": sum(row.proves_health for row in measured),
         },
         "not-run": sum(row.verdict == "not-run" for row in current),
         "planted": sum(row.evidence == "planted" for row in current),
+        "dismissed": sum(len(entry.dismissed) for entry in table.entries if entry.row.current_build),
         "safe_envelope": safe,
+        "ledger": table.fingerprint,
     }
     return json.dumps(metrics, indent=1) + "\n"

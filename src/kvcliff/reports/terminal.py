@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from kvcliff.judge.case import PASSING
 from kvcliff.reports.escape import for_terminal
 from kvcliff.reports.sections import cache_words, not_run, sections, speed_words, words
 from kvcliff.rows import Row, Table
@@ -19,11 +18,11 @@ def render(table: Table) -> str:
     for section in sections(rows):
         shown = section.rows
         if len(shown) > _MOST_ROWS:
-            shown = sorted(shown, key=lambda row: row.verdict in PASSING)[:_MOST_ROWS]
+            shown = sorted(shown, key=lambda row: row.proves_health)[:_MOST_ROWS]
         lines += [f"{section.title}: {section.counts}", *grid([_HEADER, *map(_cells, shown)])]
         if len(shown) < len(section.rows):
             lines.append(f"  ... and {len(section.rows) - len(shown)} more")
-        failing = [row for row in shown if row.current and row.verdict not in PASSING]
+        failing = [row for row in shown if row.current and (row.dismissed or not row.proves_health)]
         lines += [
             f"  {row.model} on {row.target}, {row.capacity} {cache_words(row)}: {row.reason}"
             for row in failing[:_MOST_REASONS]
@@ -36,7 +35,7 @@ def render(table: Table) -> str:
 
 
 def _cells(row: Row) -> list[str]:
-    place = (row.model, row.target, row.os_build, row.prompt, row.capacity, cache_words(row), row.tokens)
+    place = (row.model, row.target, row.build_name, row.prompt, row.capacity, cache_words(row), row.tokens)
     return [words(each) for each in (*place, row.bound_capacity, row.verdict, speed_words(row))]
 
 

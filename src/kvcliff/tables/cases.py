@@ -66,10 +66,7 @@ def cases_of(snapshot: Snapshot, records: Sequence[Record], store: OracleStore) 
 
 
 def _cell_of(snapshot: Snapshot, record: Record) -> Cell:
-    """Under today's name for its bundle, so that renaming a model hides none of its runs."""
-    bundle_id = record.model_facts.bundle_id
-    names = [name for name, bundle in snapshot.bundles.items() if bundle == bundle_id]
-    model = record.model if record.model in names or not names else names[0]
+    model = snapshot.name_of(record.model_facts.bundle_id, record.model)
     return Cell(model=model, target=record.target, prompt=record.prompt, settings=record.settings)
 
 

@@ -31,7 +31,7 @@ def fingerprint(project: Project, snapshot: Snapshot, ledger: Listing) -> str:
         project.oracle,
         project.imports,
         project.results / "diagnosis",
-        project.results / "gate",
+        project.pins,
         PACKAGE,
     )
     digest = hashlib.sha256(snapshot.serialised().encode())

@@ -1,8 +1,11 @@
-"""What makes a run exit non-zero. A corrupt cell is not among them: that is a finding."""
+"""What makes a run exit non-zero. A corrupt cell is a finding, and fails it only under `--fail-on`."""
+
+from typing import Literal
 
 from kvcliff.planning.planner import unavailable
 from kvcliff.planning.snapshot import Snapshot
-from kvcliff.rows import Table
+from kvcliff.reports import labels
+from kvcliff.rows import Row, Table
 
 
 def problems_of(snapshot: Snapshot, table: Table) -> list[str]:
@@ -17,12 +20,33 @@ def problems_of(snapshot: Snapshot, table: Table) -> list[str]:
             runnable = [(each, row) for each, row in own if each.key]
             done = sum(row.verdict != "not-run" and not each.note for each, row in runnable)
             problems.append(f"{notes[0]} Run again; {done} of {len(runnable)} cells are done.")
-        missed = [(each, row) for each, row in own if row.verdict not in ("corrupt", "not-run")]
-        if target.facts.control and missed:
-            each, row = missed[0]
-            problems.append(
-                f"The control ({each.cell.label}) came out {row.verdict}, but a planted fault must be "
-                "corrupt. Do not trust this run's passes: check the fault, the model's `precision` and the "
-                "`judge` section."
-            )
+    for row in missed_controls(table)[:1]:
+        problems.append(
+            f"The control ({row.target}: {labels.cell(row)}) came out {row.verdict}, but a planted fault "
+            "must be corrupt. Do not trust this run's passes: check the fault, the model's `precision` and "
+            "the `judge` section."
+        )
     return problems
+
+
+def missed_controls(table: Table) -> list[Row]:
+    return [each.row for each in table.entries if each.row.current and each.is_control and not each.is_caught]
+
+
+def failure_of(table: Table, level: Literal["fault", "unproven"]) -> str | None:
+    """Why a run fails under `--fail-on`. A control is held to its own rule."""
+    cells = [each.row for each in table.entries if each.row.current and not each.is_control]
+    if level == "fault":
+        rows, words = (
+            [row for row in cells if row.shows_fault and row.evidence == "measured"],
+            "shows a fault",
+        )
+    else:
+        rows = [row for row in cells if not (row.proves_health and row.evidence == "measured")]
+        words = "does not prove health"
+    if not rows:
+        return None
+    row = min(rows, key=lambda row: not row.shows_fault)
+    target = f"{'the simulated target ' * (row.evidence == 'planted')}{row.target}"
+    others = f", like {labels.counted(len(rows) - 1, 'other cell')}" if rows[1:] else ""
+    return f"--fail-on {level}: {labels.cell(row)} on {target} {words}{others}. {row.reason}"

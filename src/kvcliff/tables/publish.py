@@ -7,7 +7,8 @@ from typing import Any
 
 from kvcliff import secondhand
 from kvcliff.errors import KvcliffError
-from kvcliff.files import listing, write_atomic
+from kvcliff.files import listing, write_atomic, write_once
+from kvcliff.gate.stored import gate_answers, keep_questions_of_older_answers
 from kvcliff.ledger import Ledger
 from kvcliff.locks import held
 from kvcliff.oracle.store import PUBLISHED, OracleStore, reference_name
@@ -24,6 +25,7 @@ from kvcliff.tables.problems import problems_of
 from kvcliff.tables.tabulate import tabulate
 
 SNAPSHOT_NAME = "study.json"
+_MERGE_RULES = "# Every run writes these again, so a merge need not stop at them.\ngate/* merge=union\n"
 
 
 def table_of(project: Project, snapshot: Snapshot, records: Sequence[Record] | None = None) -> Table:
@@ -55,10 +57,17 @@ def table_files(table: Table) -> dict[str, str]:
         "verdicts.json": data.render_json(table),
         "verdicts.md": markdown.render(table),
         "metrics.json": metrics.render(table, safe),
-        "envelope.json": json.dumps({"format": 1, "envelopes": safe}, indent=1) + "\n",
+        "envelope.json": json.dumps({"format": 1, "envelopes": safe, "ledger": table.fingerprint}, indent=1)
+        + "\n",
         "junit.xml": junit.render(table),
         **{f"plots/{name}": text for name, text in plots.render(table).items()},
     }
+
+
+def gate_files(project: Project, snapshot: Snapshot, table: Table) -> dict[str, str]:
+    """Today's answer to each gate that was asked, by its name under results/."""
+    answers = gate_answers(project, snapshot, table)
+    return {name: json.dumps(answer, indent=1, ensure_ascii=False) + "\n" for name, answer in answers.items()}
 
 
 def report_of(project: Project, table: Table) -> str:
@@ -84,7 +93,16 @@ def publish(project: Project, snapshot: Snapshot) -> Summary:
         ledger_files = listing(project.ledger)
         inputs = fingerprint(project, snapshot, ledger_files)
         table = table_of(project, snapshot, Ledger(project.ledger).records(ledger_files))
-        files = {SNAPSHOT_NAME: snapshot.serialised(), **table_files(table)}
+        keep_questions_of_older_answers(project, table)
+        files = {
+            SNAPSHOT_NAME: snapshot.serialised(),
+            **table_files(table),
+            **gate_files(project, snapshot, table),
+        }
+        write_once(project.results / ".gitattributes", _MERGE_RULES)
+        for path in (project.results / "gate").glob("*.json"):
+            if f"gate/{path.name}" not in files:
+                path.unlink()  # an answer under a former name would go stale
         for name, text in files.items():
             write_atomic(project.results / name, text.encode(errors="replace"))
         keep_pieces(project, table)

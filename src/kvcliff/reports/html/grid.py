@@ -46,7 +46,7 @@ def _lane(row: Row) -> _Lane:
         not row.current_build,
         labels.build(row),
         row.device or "",
-        row.runner or "",
+        f"{row.runner or ''} {row.facts or ''}",
     )
 
 
