@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any, Literal, get_args
 
 from kvcliff.errors import KvcliffError
+from kvcliff.judge.case import PASSING
 from kvcliff.records import Identity
 from kvcliff.rows import Row, Table
 
@@ -123,8 +124,10 @@ def classify(old: Row | None, new: Row | None, rate: float = 1.0) -> CellChange:
         return CellChange("untested", old, new, f"It did not run on the {'old' if new else 'new'} build.")
     if new.ballast_mib:
         return CellChange("untested", old, new, "A run with ballast speaks neither for nor against a build.")
-    if new.shows_fault:
-        return CellChange("unchanged" if old.shows_fault else "regressed", old, new, new.reason)
+    if new.shows_fault and not old.shows_fault:
+        return CellChange("regressed", old, new, new.reason)
+    if new.shows_fault and (new.verdict not in PASSING or old.verdict in PASSING):
+        return CellChange("unchanged", old, new, new.reason)
     if not new.proves_health:
         if new.verdict == old.verdict and not (old.shows_fault or old.proves_health):
             return CellChange("unchanged", old, new, new.reason)

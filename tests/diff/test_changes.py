@@ -34,6 +34,10 @@ def compare(tmp_path):
         ("exact", "capped", "untested"),
         ("corrupt", "unobserved", "untested"),
         ("corrupt", "too-fast", "untested"),
+        ("exact", "too-fast", "regressed"),
+        ("refused", "corrupt", "regressed"),
+        ("corrupt", "refused", "untested"),
+        ("refused", "exact", "untested"),
     ],
 )
 def test_one_cell(compare, old, new, change):
@@ -97,3 +101,37 @@ def test_controls_and_second_hand_rows_take_no_part(compare):
 def test_bad_names(compare, names, message):
     with pytest.raises(diff.NothingToCompare, match=message):
         compare([run("exact"), run("exact", os_build="24A2")], *names)
+
+
+@pytest.mark.parametrize(("passes", "change"), [(1, "untested"), (7, "untested"), (8, "fixed")])
+def test_a_fault_seen_one_time_in_three_takes_eight_passes(compare, passes, change):
+    old = [run("exact"), run("corrupt"), run("exact")]
+    assert compare([*old, *(run("exact", os_build="24A2") for _ in range(passes))]) == {change: [2048]}
+
+
+def test_crashes_among_passes_are_a_regression(compare):
+    new = [run(outcome, os_build="24A2") for outcome in ("crashed",) * 4 + ("exact",)]
+    assert compare([run("exact"), *new]) == {"regressed": [2048]}
+
+
+def test_after_a_rollback_the_current_build_is_the_new_side(compare):
+    records = [run("corrupt"), run("exact", os_build="24A2"), run("exact", 1024)]
+    assert compare(records) == {"regressed": [2048], "untested": [1024]}
+
+
+def test_two_devices_are_both_named(tmp_path):
+    table = table_of(tmp_path, [run("corrupt", device="aa"), run("exact", device="bb", os_build="24A2")])
+    [pair] = diff.compare(table, None, None)
+    assert (pair.old.label([pair.new]), pair.new.label([pair.old])) == (
+        "24A1 on device aa",
+        "24A2 on device bb",
+    )
+    assert "two devices" in pair.notes[0]
+
+
+def test_builds_by_their_labels(compare):
+    records = [
+        run("corrupt", runtime="1 (abc)", label="b6441"),
+        run("exact", runtime="1 (def)", label="b9222"),
+    ]
+    assert compare(records, "6441", "9222") == compare(records, "b6441") == {"fixed": [2048]}

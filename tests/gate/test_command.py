@@ -40,6 +40,7 @@ def test_a_fault_a_guard_and_a_fix_on_three_builds(study, phone):
     broken = gate(study)
     assert (broken["status"], broken["envelope"]["max_tokens"]) == ("broken", 1024)
     assert phone.runs == plan["expected_runs"]
+    assert sum(request["tokens"] for request in phone.requests) == plan["expected_tokens"]
 
     phone.set(corrupt=FAULT, bound=GUARD, identity={"os_build": "24A2"})
     guarded = gate(study)
@@ -48,15 +49,21 @@ def test_a_fault_a_guard_and_a_fix_on_three_builds(study, phone):
     assert (guarded["envelope"]["max_tokens"], guarded["envelope"]["turns_tested"]) == (1024, True)
 
     before = phone.runs
-    healthy = {"identity": {"os_build": "24A3"}, "decode_s": "tokens / 7", "echoes_turns": False}
+    healthy = {"identity": {"os_build": "24A3"}, "decode_s": "tokens / 7"}
     phone.set(**healthy, locked=f"runs >= {before + 5}")
     assert gate(study, exit_code=75)["status"] == "untested"
     phone.set(**healthy, crash=f"runs == {before + 6}")
-    assert gate(study)["status"] == "untested"  # the crash took one of two repeats
+    [crash] = gate(study)["faults"]
+    crashed = next(each["run_id"] for each in study.records() if each["status"] == "crashed")
+    assert crashed in crash["runs"]
+    changed = json.loads(study.kvcliff("dismiss", crashed, "--why", "a pulled cable", "--json").stdout)[
+        "changed"
+    ]
+    assert [row["old"] in ("flaky", "crashed") for row in changed] == [True]
     fixed = gate(study, exit_code=0)
     assert phone.runs == before + plan["expected_runs"] + 1
-    assert fixed["status"] == "fixed"
-    assert (fixed["envelope"]["max_tokens"], fixed["envelope"]["turns_tested"]) == (4096, False)
+    assert fixed["status"] == "fixed" and f"{crashed} (a pulled cable)" in fixed["notes"][0]
+    assert (fixed["envelope"]["max_tokens"], fixed["envelope"]["turns_tested"]) == (4096, True)
     assert [(each["os_build"], each["status"]) for each in fixed["builds_needing_guard"]] == [
         ("24A1", "broken"),
         ("24A2", "mitigated"),
@@ -71,7 +78,8 @@ def test_a_fault_a_guard_and_a_fix_on_three_builds(study, phone):
             for cache in ("warm", "evicted"):
                 assert cells.count((capacity, strategy, cache, 0)) >= 2
                 assert (capacity, strategy, cache, 0.7) in cells
-    assert max(request["tokens"] for request in asked) == 1024
+    assert 1024 in {request["tokens"] for request in asked}
+    assert max(len(request["prompt_ids"]) + request["tokens"] for request in asked) == 4096
 
     text = study.kvcliff("gate", "--prompt", "p").stdout
     assert text.startswith("fixed: m on phone, build 24A3") and "still needs the guard" in text
@@ -91,6 +99,7 @@ def test_the_built_in_prompt_at_other_sizes_with_no_compile_cache(study, phone):
     assert {request["capacity"] for request in phone.requests} == {128, 256}
     assert {request["temperature"] for request in phone.requests} == {0, 0.5}
     assert {request["compile_cache"] for request in phone.requests} == {"warm"}
+    assert answer["envelope"]["max_tokens"] == 256
     assert answer["notes"] == ["Some runs reported no decode time, so their speed was not checked."]
 
 

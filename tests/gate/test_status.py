@@ -1,165 +1,240 @@
-"""The criteria, on records that go through the real judge."""
+"""The criteria at their real sizes, on a simulated device whose records go through the real judge."""
 
-import itertools
+import random
+from dataclasses import dataclass
 
 import pytest
 
 from kvcliff.gate.criteria import Criteria
-from kvcliff.gate.status import assess
-from kvcliff.judge.policy import Policy
-from kvcliff.oracle.data import Reference
-from kvcliff.oracle.store import OracleStore, reference_name
-from kvcliff.planning.snapshot import Snapshot
-from kvcliff.records import Identity, ModelFacts, Record, Settings, TargetFacts
-from kvcliff.tables.builds import measured_by_build
-from kvcliff.tables.tabulate import tabulate
+from kvcliff.gate.document import answer
+from kvcliff.gate.render import terminal_text
+from kvcliff.records import Abilities, Cell, Settings
+from support.simulated import END, GARBAGE, Device, Fault, SimulatedLab, right
 
-PROMPT = (1, 2, 3)
-ANSWER = tuple(position % 50 + 10 for position in range(1100))
-VOCABULARY, END = 100, ANSWER[40]
-CHECKS = Criteria((2048, 4096), 1024, 0.7, 24, 1024).checks(len(PROMPT), has_compile_cache=True)
-REQUIRED = [check for check in CHECKS if check.kind != "envelope"]
-GARBAGE = {"token_ids": (VOCABULARY,) * 24}
+PROMPT = 190
+CRITERIA = Criteria((2048, 4096), 1024, 0.7, 24, 1024)
+CHECKS = CRITERIA.checks(PROMPT, has_compile_cache=True)
+SMALL = Criteria((128, 256), 64, 0.7, 8, 64, reply_tokens=32)
+SMALL_CHECKS = SMALL.checks(12, has_compile_cache=True)
+REQUIRED = [check for check in SMALL_CHECKS if check.kind != "envelope"]
 
 
-@pytest.fixture
-def status(tmp_path):
-    """`change(settings, repeat)` gives how a run differs from a healthy one. None omits the run."""
-    store = OracleStore(tmp_path)
-    store.add(
-        "source", reference_name(PROMPT), "v", Reference(token_ids=ANSWER, margins=(0.9,) * len(ANSWER))
-    )
+def lab_of(device, prompt=PROMPT, cells=(), **options):
+    matrix = [Cell(model="m", target="phone", prompt="p", settings=Settings(**each)) for each in cells]
+    lab = SimulatedLab(device, random.Random(0), prompt, matrix, **options)
+    lab.measure(matrix)
+    return lab
 
-    def status(change=lambda settings, repeat: {}, more=()):
-        runs = [(check.settings, repeat) for check in CHECKS for repeat in range(check.repeats)]
-        records = [
-            _record(settings, repeat).model_copy(update=fields)
-            for settings, repeat in [*runs, *((settings, 0) for settings in more)]
-            if (fields := change(settings, repeat)) is not None
-        ]
-        table = tabulate(
-            Snapshot(models={}, targets={}, cells=[], policy=Policy(), reported=[]), records, store, []
-        )
-        entries = list(itertools.chain(*measured_by_build(table.entries).values()))
-        return assess(CHECKS, PROMPT, entries)
+
+def gate(*faults, cells=(), criteria=CRITERIA, **device):
+    return lab_of(Device(faults, **device), cells=cells).gate(criteria)
+
+
+def status_and_size(document):
+    return document["status"], document["envelope"]["max_tokens"]
+
+
+@pytest.fixture(scope="module")
+def with_one_change():
+    """The status of a healthy gate, had the runs of one check given these fields. None omits them."""
+    lab = lab_of(Device(), prompt=12)
+    lab.gate(SMALL)
+    healthy = lab.records
+
+    def status(check, fields, repeat=None):
+        def is_its(record):
+            same = (record.settings, len(record.prompt_ids)) == (check.settings, check.prompt_tokens(12))
+            return same and repeat in (None, record.repeat)
+
+        lab.records = [each for each in healthy if not is_its(each)]
+        for record in filter(is_its, healthy if fields else ()):
+            lab.records.append(record.model_copy(update=fields))
+            lab.oracle.learn(record.prompt_ids, lab.records[-1].token_ids)
+        return answer(lab.questions[lab.place], lab.table())["status"]
 
     return status
 
 
-def _record(settings, repeat):
-    return Record(
-        run_id=f"{settings} {repeat}",
-        run_key="",
-        cell_key=str(settings),
-        model="m",
-        target="t",
-        prompt="p",
-        settings=settings,
-        repeat=repeat,
-        prompt_ids=PROMPT,
-        identity=Identity(device="d", os_build="1", compiler="c", runtime="r"),
-        model_facts=ModelFacts(
-            bundle_id="b", source_id="source", vocab_size=VOCABULARY, eos_ids=(END,), bytes_per_token=1e9
-        ),
-        target_facts=TargetFacts(bandwidth_gb_s=10),
-        started="2026-01-01",
-        status="ok",
-        token_ids=ANSWER[: settings.tokens],
-        bound_capacity=settings.capacity,
-        decode_s=settings.tokens / 7,
-        turns=settings.turns,
-    )
+def test_a_healthy_device_is_fixed_and_no_more_is_said():
+    document = gate()
+    assert status_and_size(document) == ("fixed", 4096)
+    text = terminal_text(document)
+    assert "sound up to 4096" in text and "needs no guard" not in text
+    assert "more than 4096 tokens" in text and "positions 2072 to 4071" in text
 
 
-def only(check, fields, repeat=None):
-    return lambda settings, number: fields if settings == check.settings and repeat in (None, number) else {}
+@pytest.mark.parametrize("prompt", [1, 3, 64, 190, 750])
+@pytest.mark.parametrize("capacity", [2048, 3000, 4096])
+def test_the_checks_cover_what_they_certify(prompt, capacity):
+    checks = Criteria((capacity,), 1024, 0.7, 24, 1024).checks(prompt, has_compile_cache=True)
+    runs = [
+        (each.prompt_tokens(prompt), each.settings) for each in checks if each.settings.capacity == capacity
+    ]
+    greedy = [(start, start + each.tokens) for start, each in runs if not each.temperature]
+    for power in (1 << bits for bits in range(2, capacity.bit_length()) if 1 << bits < capacity):
+        assert any(start < power < end - 1 for start, end in greedy), power
+    assert max(end for _, end in greedy) == capacity
+    assert {each.strategy for start, each in runs if start == capacity - 24} == {"fixed", "growing"}
+    assert {each.temperature for _, each in runs if each.turns == 2} == {0, 0.7}
+    assert max(each.tokens for _, each in runs if each.temperature) == 256
+    assert sum(each.tokens for _, each in runs) < 1024 + 256 + 24 * 16 + capacity
 
 
-def guarded(settings, repeat):
-    if settings.strategy == "growing":
-        return {"bound_capacity": 1024, "token_ids": ANSWER[: min(settings.tokens, 1021)]}
-    return GARBAGE if settings.capacity >= 2048 else {}
-
-
-def test_healthy_runs_are_fixed(status):
-    assert status().status == "fixed"
+@pytest.mark.parametrize(
+    "fields",
+    [None, {"bound_capacity": None}, {"bound_capacity": 8192}, {"status": "refused", "token_ids": ()}],
+)
+def test_any_one_check_that_falls_short_leaves_it_untested(with_one_change, fields):
+    assert {with_one_change(check, fields) for check in REQUIRED} == {"untested"}
 
 
 @pytest.mark.parametrize(
     "fields",
     [
-        None,
-        {"bound_capacity": None},
-        {"bound_capacity": 8192},
+        {"token_ids": (GARBAGE,) * 8},
         {"token_ids": ()},
-        {"token_ids": ANSWER[:5]},
         {"decode_s": 0.01},
         {"status": "crashed", "token_ids": ()},
-        {"status": "refused", "token_ids": ()},
-        {"target_facts": TargetFacts(planted=True)},
+        {"status": "hung", "token_ids": ()},
     ],
 )
-def test_any_one_check_that_falls_short_leaves_it_untested(status, fields):
-    assert {status(only(check, fields)).status for check in REQUIRED} == {"untested"}
+def test_one_faulty_attempt_anywhere_is_broken(with_one_change, fields):
+    assert {with_one_change(check, fields, repeat=0) for check in SMALL_CHECKS} == {"broken"}
 
 
-def test_one_corrupt_attempt_anywhere_is_broken(status):
-    assert {status(only(check, GARBAGE, repeat=0)).status for check in CHECKS} == {"broken"}
+@pytest.mark.parametrize("fields", [None, {"bound_capacity": None}])
+def test_both_repeats_must_be_seen(with_one_change, fields):
+    greedy = [check for check in REQUIRED if check.kind == "greedy"]
+    assert {with_one_change(check, fields, repeat=1) for check in greedy} == {"untested"}
 
 
-@pytest.mark.parametrize("fields", [None, {"bound_capacity": None}, {"status": "hung", "token_ids": ()}])
-def test_both_repeats_must_be_seen(status, fields):
-    greedy = [check for check in CHECKS if check.kind == "greedy"]
-    assert {status(only(check, fields, repeat=1)).status for check in greedy} == {"untested"}
+def test_a_reply_that_ends_early_is_plausible_but_not_enough(with_one_change):
+    reply = next(check for check in REQUIRED if check.kind == "reply")
+    ended = {"token_ids": (*right(12, 20), END), "stop_reason": "eos", "decode_s": 3}
+    assert with_one_change(reply, ended) == "untested"
 
 
-def test_a_long_run_that_ends_early_is_exact_but_not_enough(status):
-    [long] = [check for check in CHECKS if check.kind == "long"]
-    answer = status(only(long, {"token_ids": ANSWER[:41], "stop_reason": "eos"}))
-    assert answer.status == "untested"
-    assert [each.verdict for each in answer.outcomes if each.shortfall] == ["exact"]
+@pytest.mark.parametrize(
+    ("fault", "size"),
+    [
+        (Fault("crash", capacity=2048, turns=2), 1024),
+        (Fault("short", capacity=2048, turns=2, reply=12), 1024),
+        (Fault("crash", 0.5, capacity=2048), 1024),
+        (Fault(position=2048), 2048),
+        (Fault(position=2500), 2048),
+        (Fault(position=4095), 2048),
+        (Fault(decoded=128), None),
+        (Fault(prompt=3000, strategy="fixed"), 2048),
+        (Fault(capacity=2048, sampled=True, turns=2, reply=12), 1024),
+        (Fault(capacity=2048, sampled=True, reply=100), 1024),
+        (Fault(sampled=True, reply=100), None),
+        (Fault(capacity=2048, evicted=True), 1024),
+        (Fault("gpu", capacity=4096), 2048),
+    ],
+    ids=repr,
+)
+def test_a_fault_is_broken_and_limits_the_envelope(fault, size):
+    assert status_and_size(gate(fault)) == ("broken", size)
 
 
-def test_a_fault_outside_the_checks_counts_unless_ballast_caused_it(status):
-    odd, pressed = Settings(capacity=1490), Settings(capacity=1490, ballast_mib=4000)
-
-    def change(settings, repeat):
-        return GARBAGE if settings.capacity == 1490 else {}
-
-    assert status(change, more=[odd]).status == "broken"
-    assert status(change, more=[pressed]).status == "fixed"
+def test_the_smallest_fault_is_named_first():
+    fills = [{"capacity": 8192, "fill": fill} for fill in (6559, 4001)]
+    document = gate(Fault(prompt=4000, capacity=8192), cells=fills)
+    assert "a prompt of 4001" in document["faults"][0]["cell"]
 
 
-def test_the_guard_mitigates_and_leaves_fixed_caches_uncovered(status):
-    answer = status(guarded)
-    assert answer.status == "mitigated"
-    assert {(each.row.strategy, each.row.capacity) for each in answer.not_covered} == {
-        ("fixed", 2048),
-        ("fixed", 4096),
-    }
+def test_a_fault_above_the_sizes_gated_is_printed_and_keeps_the_guard():
+    document = gate(Fault(capacity=8192), cells=[{"capacity": 8192}])
+    assert status_and_size(document) == ("fixed", 4096)
+    assert len(document["builds_needing_guard"]) == 1
+    text = terminal_text(document)
+    assert "Wrong, above the sizes gated:\n  fixed 8192" in text and "still needs the guard" in text
 
 
-def test_a_guard_over_a_fixed_runtime_still_hides_growing_caches(status):
-    answer = status(
-        lambda settings, repeat: guarded(settings, repeat) if settings.strategy == "growing" else {}
-    )
-    assert (answer.status, answer.not_covered) == ("mitigated", [])
+def test_a_fault_above_that_no_smaller_cache_has_cleared_is_not_fixed():
+    document = gate(Fault(decoded=3005), cells=[{"capacity": 8192, "fill": 3000}])
+    assert status_and_size(document) == ("untested", 2048)
+    assert "Add that cell to the matrix at capacity 4096" in document["summary"]
+
+
+@dataclass(frozen=True)
+class BrokenAt1490(Device):
+    def run(self, settings, prompt, random):
+        return Device((Fault(),) * (settings.capacity == 1490)).run(settings, prompt, random)
+
+
+@pytest.mark.parametrize(("ballast", "status"), [(0, "broken"), (4000, "fixed")])
+def test_a_fault_outside_the_checks_counts_unless_ballast_caused_it(ballast, status):
+    lab = lab_of(BrokenAt1490(), cells=[{"capacity": 1490, "ballast_mib": ballast}])
+    assert lab.gate(CRITERIA)["status"] == status
+
+
+def test_the_guard_mitigates_and_leaves_fixed_caches_uncovered():
+    document = gate(Fault(capacity=2048), clamp=1024)
+    assert status_and_size(document) == ("mitigated", 1024)
+    assert {cell.partition(",")[0] for cell in document["not_covered"]} == {"fixed 2048", "fixed 4096"}
+
+
+def test_a_guard_over_a_fixed_runtime_still_hides_growing_caches():
+    document = gate(clamp=1024)
+    assert (document["status"], document["not_covered"]) == ("mitigated", [])
 
 
 @pytest.mark.parametrize("strategy", ["growing", "fixed"])
-def test_a_fault_below_the_cap_is_not_mitigated(status, strategy):
-    def change(settings, repeat):
-        below = (settings.capacity, settings.strategy) == (1024, strategy)
-        return GARBAGE if below else guarded(settings, repeat)
-
-    assert status(change).status == "broken"
+def test_a_fault_below_the_cap_is_not_mitigated(strategy):
+    assert gate(Fault(strategy=strategy), clamp=1024)["status"] == "broken"
 
 
-def test_a_capped_run_with_no_tokens_is_not_right(status):
-    def change(settings, repeat):
-        return {"bound_capacity": 1024, "token_ids": ()} if settings.strategy == "growing" else {}
+def test_a_capped_run_with_no_tokens_is_not_right():
+    assert gate(Fault("short", strategy="growing"), clamp=1024)["status"] == "broken"
 
-    assert status(change).status == "untested"
+
+@pytest.mark.parametrize(("precision", "status"), [("int4", "fixed"), ("fp16", "fixed"), ("fp32", "broken")])
+def test_short_runs_may_drift_except_at_fp32(precision, status):
+    document = lab_of(Device(drifts=True), precision=precision).gate(CRITERIA)
+    assert document["status"] == status
+    assert any("drift" in note for note in document["notes"]) == (status == "fixed")
+
+
+def test_the_long_run_may_not_drift():
+    document = lab_of(Device(drifts=True), prompt=12).gate(Criteria((128,), 50, 0.7, 8, 64))
+    assert [check["kind"] for check in document["checks"] if not check["met"]] == ["long"]
+
+
+def test_a_refused_run_is_tried_again():
+    lab = lab_of(Device(refusals=0.1), prompt=12)
+    assert lab.gate(SMALL)["status"] == "untested"
+    lab.devices[lab.place] = Device()
+    assert lab.gate(SMALL)["status"] == "fixed"
+
+
+def test_a_dismissed_crash_runs_again_and_is_named():
+    lab = lab_of(Device((Fault("crash"),)), prompt=12, cells=[{"capacity": 128, "tokens": 8}])
+    lab.devices[lab.place] = Device()
+    assert lab.gate(SMALL)["status"] == "broken"
+    lab.dismiss(lab.records[0].run_id)
+    document = lab.gate(SMALL)
+    assert document["status"] == "fixed" and f"{lab.records[0].run_id} (a cable)" in terminal_text(document)
+
+
+@pytest.mark.parametrize(
+    ("abilities", "said"),
+    [
+        (Abilities(strategies=("fixed",)), "growing caches, which the runner does not declare"),
+        (Abilities(dynamic=True), "only positions count"),
+    ],
+)
+def test_it_asks_only_for_what_the_runtime_has(abilities, said):
+    document = gate(abilities=abilities)
+    assert status_and_size(document) == ("fixed", 4096) and said in terminal_text(document)
+    assert status_and_size(gate(Fault(position=2500), abilities=abilities))[0] == "broken"
+
+
+def test_a_runner_with_no_second_turn_cannot_pass():
+    lab = lab_of(Device(abilities=Abilities(settings=("temperature",))))
+    document = lab.gate(CRITERIA)
+    assert (document["status"], lab.records) == ("untested", [])
+    assert "`turns: 2`" in document["summary"]
 
 
 def test_every_warm_run_comes_before_the_first_eviction():

@@ -1,3 +1,4 @@
+import pytest
 from junitparser import JUnitXml
 
 from kvcliff.reports import junit
@@ -33,3 +34,17 @@ def test_names_and_messages_stay_text(tmp_path):
     ((case,),) = parsed(table_of(tmp_path, [record]))
     assert case.name.startswith('<a b="c">&, p, capacity 2048')
     assert "]]></error>" in case.result[0].message
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "planted", "result"),
+    [
+        (["too-fast"], False, "Failure"),
+        (["crashed"] * 4 + ["exact"], False, "Failure"),
+        (["unobserved"], False, "Skipped"),
+        (["truncated"], True, "Failure"),
+    ],
+)
+def test_what_proves_nothing_is_not_green(tmp_path, outcomes, planted, result):
+    ((case,),) = parsed(table_of(tmp_path, [run(outcome, planted=planted) for outcome in outcomes]))
+    assert [type(each).__name__ for each in case.result] == [result]

@@ -25,6 +25,7 @@ OUTCOMES = {
     "capped": {"token_ids": GOOD, "bound_capacity": 64},
     "unobserved": {"token_ids": GOOD, "bound_capacity": None},
     "too-fast": {"token_ids": GOOD, "decode_s": 0.01},
+    "refused": {"status": "refused", "bound_capacity": None},
     "crashed": {"status": "crashed", "bound_capacity": None},
 }
 

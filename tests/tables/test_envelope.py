@@ -7,34 +7,51 @@ from kvcliff.tables.envelope import envelope, envelopes
 
 
 def row(capacity, verdict="exact", **fields):
+    """Unless told otherwise it fills its cache by decoding, and a failure starts at its first token."""
+    fault = verdict in ("corrupt", "crashed", "flaky") or fields.get("impossible_speed", False)
     usual = {
         "model": "m", "target": "t", "os_build": "1", "evidence": "measured", "current": True, "reason": "",
-        "strategy": "fixed", "bound_capacity": capacity, "prompt_tokens": 6, "tokens_read": 16,
+        "strategy": "fixed", "bound_capacity": capacity, "prompt_tokens": 6, "tokens_read": capacity - 6,
+        "shows_fault": fault, "proves_health": verdict in ("exact", "drift") and not fault,
+        "trusted_tokens": 0 if fault or verdict == "suspect" else None,
     }  # fmt: skip
     return Row(capacity=capacity, verdict=verdict, **usual | fields)
+
+
+DYNAMIC = {"dynamic_cache": True, "bound_capacity": None}
 
 
 @pytest.mark.parametrize(
     ("rows", "max_tokens"),
     [
-        ([row(1024), row(2048, "corrupt", onset=0)], 1024),
-        ([row(1024), row(2048, "corrupt", onset=0), row(4096)], 1024),  # never above a band
-        ([row(1024), row(1489), row(1490, "corrupt", onset=0)], 1024),  # 1489 would grow to 2048
-        ([row(1024), row(2048), row(2048, "corrupt", onset=0, temperature=0.7)], 1024),
-        ([row(1024), row(2048, "corrupt", onset=0), row(4096, "corrupt", prompt_tokens=48)], 1024),
-        ([row(1024), row(2048), row(4096, "corrupt", prompt_tokens=1500, onset=3)], 1024),  # the position
+        ([row(1024), row(2048, "corrupt")], 1024),
+        ([row(1024), row(4096, tokens_read=1768)], 1774),  # never above what was filled
+        ([row(1024), row(2048, "corrupt"), row(4096)], 1024),  # never above a band
+        ([row(1024), row(1489), row(1490, "corrupt")], 1024),  # 1489 would grow to 2048
+        ([row(1024, temperature=0.7), row(2048), row(2048, "corrupt", temperature=0.7)], 1024),
+        ([row(1024), row(2048, "corrupt", temperature=0.7)], None),  # sampling may fail at any size
+        ([row(1024), row(2048, "corrupt", prompt_tokens=200)], None),  # and so may a longer prompt
+        ([row(1024), row(2048, "corrupt"), row(4096, "corrupt", prompt_tokens=48)], 1024),
+        ([row(1024), row(2048), row(4096, "corrupt", prompt_tokens=1500, trusted_tokens=3)], 1024),
         ([row(1024), row(4096), row(4096, "capped", bound_capacity=1024, strategy="growing")], 1024),
         ([row(1024), row(2048, impossible_speed=True)], 1024),
         ([row(1024), row(2048, "plausible", bound_capacity=None)], 1024),
         ([row(1024), row(2048, "crashed", bound_capacity=None), row(4096)], 1024),
         ([row(1024), row(1024, "crashed", bound_capacity=None, ballast_mib=512)], 1024),
+        ([row(1024), row(1024, "corrupt", ballast_mib=512), row(2048, ballast_mib=512)], 1024),
         ([row(1024), row(2048, "refused", bound_capacity=None), row(4096, "drift")], 4096),
         ([row(2048, "capped", bound_capacity=1024)], None),
         ([row(256, "suspect"), row(1024)], None),
+        ([row(1500, **DYNAMIC), row(4096, "corrupt", trusted_tokens=2000, **DYNAMIC)], 1500),
+        ([row(1500, **DYNAMIC), row(4096, "corrupt", prompt_tokens=2000, **DYNAMIC)], None),
     ],
 )
 def test_max_tokens(rows, max_tokens):
     assert envelope(rows)["max_tokens"] == envelope(rows[::-1])["max_tokens"] == max_tokens
+
+
+def test_where_no_cache_grows_any_size_can_be_the_envelope():
+    assert envelope([row(1024), row(1536)], grows=False)["max_tokens"] == 1536
 
 
 @pytest.mark.parametrize(
@@ -62,7 +79,7 @@ ROWS = st.builds(
     st.sampled_from([256, 1024, 1500, 2048, 4096]),
     st.sampled_from(["exact", "exact", "drift", "corrupt", "flaky", "suspect"]),
     strategy=st.sampled_from(["fixed", "growing"]),
-    prompt_tokens=st.integers(1, 200),
+    prompt_tokens=st.integers(6, 200),
 )
 
 
