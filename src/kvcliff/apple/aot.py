@@ -20,6 +20,10 @@ _MARK = "kvcliff_aot"  # in metadata.json; a compiled asset does not name its pl
 _ARCHITECTURES = {"iPhone18,1": "h18p", "iPhone19,2": "h19p"}
 
 
+def architecture_of(product_type: str) -> str | None:
+    return _ARCHITECTURES.get(product_type)
+
+
 def compiler_version() -> str:
     try:
         return " ".join(output_of("xcrun", "coreai-build", "--version").split())

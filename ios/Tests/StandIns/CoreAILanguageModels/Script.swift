@@ -24,6 +24,8 @@ struct Script: Decodable {
     /// The engine drops its cache between turns.
     var forgetful: Bool?
     var hot: Bool?
+    /// In place of the checksum, the token that follows each token, as a sound probe model computes it.
+    var successors: [Int]?
     /// In place of the third token: `kill`, `trap`, `abort`, `throw`, `freeze`, `wedge` or `background`.
     var mishap: String?
 

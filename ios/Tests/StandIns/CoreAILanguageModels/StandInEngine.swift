@@ -86,6 +86,7 @@ final class StandInEngine: InferenceEngine, @unchecked Sendable {
         if produced == 3 { try suffer(script.mishap) }
         var token = (history.reduce(0) { $0 + Int($1) } * 31 + history.count) % config.vocabSize
         if isSampled { token = (token + 1) % config.vocabSize }
+        if let next = script.successors, let last = history.last { token = next[Int(last) % next.count] }
         if isPastTheLimit || capacity >= script.corruptFrom ?? .max {
             if produced == 1, !isPastTheLimit, script.quiet != true { complainOfMemory() }
             token = (token + config.vocabSize / 2) % config.vocabSize
