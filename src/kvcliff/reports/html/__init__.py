@@ -12,7 +12,8 @@ import jinja2
 from markupsafe import Markup
 
 from kvcliff.records import Record
-from kvcliff.reports.html import answer, cells, grid, history, legend, speed
+from kvcliff.reports.diagnoses import assess
+from kvcliff.reports.html import answer, cells, grid, history, legend, memory, speed
 from kvcliff.rows import Entry, Table
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -49,8 +50,9 @@ def render(
         meanings=legend.MEANINGS,
         grids=grid.grids(rows),
         charts=speed.charts(table.entries),
+        memory=memory.charts(table.entries),
         history=history.lines(table),
-        diagnoses=diagnoses,
+        diagnoses=assess(diagnoses, rows),
         gates=gates,
         data=_inert_json(cells.data(table.entries, pieces, log_of)),
         style=Markup((_TEMPLATES / "report.css").read_text(encoding="utf-8")),
