@@ -6,13 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from kvcliff.investigate.findings import Diagnosis
-from kvcliff.investigate.question import Question
+from kvcliff.investigate.question import Question, Rebuild
+from kvcliff.investigate.rivals import names_of
 from kvcliff.investigate.search import advance
 from kvcliff.investigate.trials import Attempt, Shape, Trial
-from kvcliff.records import Settings
+from kvcliff.protocol import GpuUse
+from kvcliff.records import Abilities, Settings
 
 MIB = 1 << 20
 RANGE = 1024
+OUT_OF_MEMORY = "Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)"
 
 Rule = Callable[[Trial], bool]
 Obstacle = Callable[[Trial], str | None]  # the outcome, where the target gives no verdict
@@ -27,6 +30,7 @@ class Fault:
     chance: float = 1.0  # that a run which can fail does
     obstacle: Obstacle = lambda trial: None
     evidence: dict[Trial, list[Attempt]] = field(default_factory=dict)
+    gpu: Callable[[Trial], GpuUse | None] = lambda trial: None
 
     @property
     def runs(self) -> int:
@@ -36,7 +40,11 @@ class Fault:
         while (diagnosis := advance(self.question, self.evidence)).next:
             trial = diagnosis.next.trial
             outcome = "bad" if self.fails(trial) and rng.random() < self.chance else "good"
-            self.evidence.setdefault(trial, []).append(Attempt(self.obstacle(trial) or outcome))
+            outcome = self.obstacle(trial) or outcome
+            attempt = (
+                Attempt("bad", died=True) if outcome == "crash" else Attempt(outcome, gpu=self.gpu(trial))
+            )
+            self.evidence.setdefault(trial, []).append(attempt)
         return diagnosis
 
     def wrong_claims(self, diagnosis: Diagnosis) -> list[str]:
@@ -202,6 +210,60 @@ MONOTONE = [
 INSEPARABLE = [blind_probes, memory_in_blocks]
 
 
+def _reads_the_gpu(scene: Scene, fault: Fault, limit: float, *, reports_errors: bool = False) -> Fault:
+    """On a target that takes no ballast, so that only the readings can tell."""
+
+    def gpu(trial: Trial) -> GpuUse:
+        error = OUT_OF_MEMORY if reports_errors and scene.memory(trial) > limit else None
+        return GpuUse(
+            allocated_bytes=int(scene.memory(trial)), recommended_bytes=int(limit), first_error=error
+        )
+
+    settings = tuple(name for name in Settings.model_fields if name != "ballast_mib")
+    return replace(fault, gpu=gpu, question=replace(fault.question, abilities=Abilities(settings=settings)))
+
+
+def gpu_memory_limit(scene: Scene) -> Fault:
+    limit = scene.memory(scene.question.at(scene.edge)) - 1
+    return _reads_the_gpu(scene, memory_pressure(scene), limit, reports_errors=scene.rng.random() < 0.5)
+
+
+def gpu_limit_by_chance(scene: Scene) -> Fault:
+    """The allocation crosses the limit somewhere in the range, or at the very edge, and does no harm."""
+    question = scene.question
+    crossing = scene.rng.choice([scene.edge, scene.rng.randint(question.good + 1, question.bad)])
+    return _reads_the_gpu(scene, sequence_dimension(scene), scene.memory(question.at(crossing)) - 1)
+
+
+def _rebuildable(scene: Scene) -> None:
+    """A ready-made bundle can only be compiled ahead of time; its probes can be exported in any form."""
+    exported = scene.rng.random() < 0.5
+    rebuilds = (Rebuild(name, of_model=exported or name == "device-compile") for name in names_of("bundle"))
+    scene.question = replace(scene.question, rebuilds=tuple(rebuilds))
+
+
+def in_every_build(scene: Scene) -> Fault:
+    _rebuildable(scene)
+    return scene.rng.choice(MONOTONE)(scene)
+
+
+def cured_by_a_rebuild(scene: Scene) -> Fault:
+    _rebuildable(scene)
+    fault = scene.rng.choice([sequence_dimension, state_size])(scene)
+    fails, cause = fault.fails, scene.rng.choice(names_of("bundle"))
+    return replace(fault, causes=fault.causes | {cause}, fails=lambda t: fails(t) and t.rebuilt != cause)
+
+
+def a_rebuild_saves_memory(scene: Scene) -> Fault:
+    _rebuildable(scene)
+    fault = memory_pressure(scene)
+    fails = fault.fails
+    return replace(fault, fails=lambda t: fails(t) and t.rebuilt != "device-compile")
+
+
+REBUILT = [in_every_build, cured_by_a_rebuild, a_rebuild_saves_memory]
+
+
 def band(scene: Scene) -> Fault:
     bad = scene.question.bad
     end = scene.rng.randrange(bad, bad * 5 // 4)
@@ -259,17 +321,19 @@ def obstructed(scene: Scene) -> Fault:
     """Any monotone fault, on a target that cannot or will not run some experiments."""
     fault = scene.rng.choice(MONOTONE + INSEPARABLE)(scene)
     rng, question = scene.rng, fault.question
-    crashes = rng.randrange(question.good + 1, question.bad - 100)
+    refused = rng.randrange(question.good + 1, question.bad - 100)
     step = rng.choice([32, 256])
     rules: list[tuple[str, Rule]] = [
         ("unbound", lambda t: t.probe is not None),
         ("unbound", lambda t: t.settings.ballast_mib > 0),
-        ("lost", lambda t: t.settings.ballast_mib > 100),
+        ("crash", lambda t: t.settings.ballast_mib > 100),
+        ("crash", lambda t: t.probe is not None),
+        ("crash", lambda t: t.settings.compile_cache == "evicted"),
         ("unbound", lambda t: t.settings.compile_cache == "evicted"),
         ("unbound", lambda t: t.settings.strategy == "growing" and t.settings.capacity.bit_count() > 1),
         ("unbound", lambda t: t.settings.capacity % step > 0),
         ("unbound", lambda t: t.settings.strategy == "fixed"),
-        ("lost", lambda t: crashes <= t.settings.capacity < crashes + 100),
+        ("lost", lambda t: refused <= t.settings.capacity < refused + 100),
         ("unclear", lambda t: abs(t.settings.capacity - scene.edge) < 20),
         ("lost", lambda t: rng.random() < 0.1),
     ]

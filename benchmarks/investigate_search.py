@@ -16,6 +16,9 @@ from investigate_faults import Fault, Scene
 
 _PLAIN = [
     *faults.MONOTONE,
+    faults.gpu_memory_limit,
+    faults.gpu_limit_by_chance,
+    *faults.REBUILT,
     *faults.INSEPARABLE,
     *faults.NOT_MONOTONE,
     faults.obstructed,

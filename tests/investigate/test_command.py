@@ -1,9 +1,13 @@
 """`kvcliff investigate` against a stand-in phone. The tiny model's state has 32 elements a position."""
 
 import json
+import re
+from contextlib import chdir
 
 import pytest
 
+from kvcliff.lab import Lab
+from kvcliff.project import Project
 from support.computing import ComputingPhone
 from support.study import replay_config
 
@@ -21,6 +25,13 @@ def phone(study, tiny_llama, tmp_path):
 
 def investigate(study, *arguments, ok=True):
     return json.loads(study.kvcliff("investigate", *arguments, "--json", ok=ok).stdout)
+
+
+def standings(study):
+    """As the report shows them once it is written again."""
+    with chdir(study.root):
+        Lab(Project()).publish()
+    return re.findall(r'data-standing="(\w+)"', (study.root / "results" / "report.html").read_text())
 
 
 def named(answer, status):
@@ -122,7 +133,7 @@ def test_defaults_dry_run_lock_and_resuming(study, phone):
     [
         ({}, "The bad end is not bad"),
         ({"corrupt": "True"}, "The good end is not good"),
-        ({"crash": "capacity >= 2048"}, "--count-as-bad"),
+        ({"refuse": "capacity >= 2048"}, "refused"),
         ({"bound": "min(capacity, 1024)"}, "bound 1024, not 2048"),
         ({"bound": "None", "corrupt": "capacity >= 2048"}, "did not report the capacity"),
     ],
@@ -135,10 +146,69 @@ def test_ends_that_are_not_good_and_bad_give_no_claim(study, phone, rules, advic
     assert (answer["last_good"], answer["first_bad"], len(named(answer, "open"))) == (None, None, 8)
 
 
-def test_a_crash_is_the_fault_only_on_request(study, phone):
+def test_a_crash_is_a_fault_until_it_is_dismissed(study, phone):
+    ends = ("--good", "1024", "--bad", "1028")
     phone.set(crash="capacity + ballast_mib >= 1026")
-    answer = investigate(study, "--good", "1024", "--bad", "1028", "--count-as-bad", "crashed")
+    answer = investigate(study, *ends, "--count-as-bad", "crashed")
     assert (answer["first_bad"], named(answer, "supported")) == (1026, ["memory-pressure"])
+
+    phone.set()
+    answer = investigate(study, *ends, "--retry")
+    assert named(answer, "supported") == ["nondeterminism"] and answer["first_bad"] == 1026
+    assert "kvcliff dismiss" in " ".join(answer["notes"])
+
+    [crash] = answer["experiments"][0]["runs"][:1]
+    study.kvcliff("dismiss", crash, "--why", "the cable was pulled")
+    assert standings(study) == ["outdated"]
+    plan = investigate(study, *ends, "--dry-run")
+    assert plan["dismissed"] == [{"run_id": crash, "why": "the cable was pulled"}]
+    assert crash in plan["notes"][-1] and plan["first_bad"] is None
+    assert crash not in [run for each in plan["experiments"] for run in each["runs"]]
+
+
+def test_a_dynamic_cache_is_searched_by_position(study, phone, tiny_llama):
+    study.write(
+        replay_config(tiny_llama, {"phone": phone}, oracle="weights", capacity=256, fill=[127, 130], tokens=4)
+    )
+    declared = {
+        "cache": "dynamic",
+        "strategies": ["fixed"],
+        "settings": ["ballast_mib"],
+        "compile_cache": False,
+    }
+    phone.set(identity=declared, bound="None", corrupt="prompt_length >= 129")
+    assert "Use --axis fill" in study.kvcliff("investigate", "--axis", "capacity", ok=False).stderr
+    answer = investigate(study, "--good", "127", "--bad", "130", "--capacity", "256")
+    assert (answer["axis"], answer["last_good"], answer["first_bad"]) == ("fill", 128, 129)
+    assert named(answer, "supported") == ["filled-length"] and "positions only" in answer["notes"][0]
+    assert named(answer, "open") == ["sequence-dimension", "state-size", "growth-copy"]
+    assert {request["capacity"] for request in phone.requests} == {256}
+
+
+def test_two_clones_merge_and_no_stored_answer_outlives_its_runs(study, phone):
+    ends = ("--good", "1024", "--bad", "1025", "--state", "1x1x2")  # too small for a probe, to save time
+    gpu = "{'allocated_bytes': state, 'recommended_bytes': 1024 * 32}"
+    rules = {"identity": {"settings": []}, "corrupt": "state > 1024 * 32", "gpu": gpu}
+    phone.set(**rules)
+    study.track()
+    study.commit()
+    other = study.clone("other")
+    for each in (study, other):
+        answer = investigate(each, *ends)
+        each.commit()
+    assert named(answer, "supported") == ["memory-pressure"] and "`ballast_mib: 256`" in answer["notes"][0]
+    assert not any(request["ballast_mib"] or request["compile_cache"] != "warm" for request in phone.requests)
+    assert standings(study) == ["current"]
+
+    study.commit()
+    study.run("git", "pull", "--quiet", "--no-rebase", "--no-edit", other.root, "main")
+    assert standings(study) == ["outdated"]  # each has seen only half of the runs
+    runs = phone.runs
+    assert investigate(study, *ends)["device_runs"] == runs == phone.runs
+    assert standings(study) == ["current"]
+
+    phone.set(**rules | {"identity": {"settings": [], "os_build": "24A2"}})
+    assert standings(study) == ["outdated"]
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,8 @@ def row(capacity, verdict, **fields):
     usual = vars(Settings(capacity=capacity)) | {
         "model": "m", "target": "phone", "prompt": "q", "evidence": "measured", "reason": "", "current": True,
         "current_build": True, "bound_capacity": capacity, "prompt_tokens": fields.get("fill", 6),
+        "shows_fault": verdict in ("corrupt", "crashed"),
+        "proves_health": verdict in ("exact", "drift"),
     }  # fmt: skip
     return Row(verdict=verdict, **usual | fields)
 
@@ -51,12 +53,18 @@ def test_the_ends_are_the_closest_pair_of_the_matrix():
     assert ends(rows, bad=900) == ("capacity", 256, 900)
 
 
+def test_a_crash_is_a_bad_end_but_garbage_comes_first():
+    rows = [row(256, "exact"), row(512, "crashed"), row(1024, "exact")]
+    assert ends(rows) == ("capacity", 256, 512)
+    assert ends([*rows, row(2048, "corrupt")]) == ("capacity", 1024, 2048)
+
+
 def test_a_pair_that_differs_only_in_fill_sets_the_axis():
     rows = [row(1024, "exact"), row(4096, "exact", fill=512), row(4096, "corrupt", fill=1500)]
     assert ends(rows) == ("fill", 512, 1500)
 
 
-@pytest.mark.parametrize("rows", [[], [row(2048, "corrupt")], [row(1024, "exact"), row(2048, "crashed")]])
+@pytest.mark.parametrize("rows", [[], [row(2048, "corrupt")], [row(1024, "exact"), row(2048, "suspect")]])
 def test_without_a_pair_it_asks_for_one(rows):
     with pytest.raises(KvcliffError, match="give both --good and --bad"):
         ends(rows)

@@ -38,4 +38,10 @@ def test_probes_are_exported_like_their_model(study):
     assert (answer["last_good"], answer["first_bad"]) == (65, 66)
     assert (statuses["sequence-dimension"], statuses["state-size"]) == ("supported", "excluded")
     assert [each["bundle"] for each in answer["probes"].values()] == [model["bundle"]]
+    assert [statuses[name] for name in ("one-token-query", "dynamic-length")] == ["excluded"] * 2
+    assert [row["bound_capacity"] for row in study.rows(model="m-fixed_capacity-66", variant_of="m")] == [
+        "66"
+    ]
+    [compiled] = (cause for cause in answer["causes"] if cause["name"] == "device-compile")
+    assert compiled["status"] == "open" and "add a model with `variant_of: m`" in compiled["why"]
     assert {row["verdict"] for row in study.rows(model="probe-2x1x8-fp16-coreai")} == {"exact", "corrupt"}

@@ -8,10 +8,11 @@ import pytest
 from investigate_faults import Fault, Scene
 
 from kvcliff.investigate.forecast import forecast
-from kvcliff.investigate.question import Question
-from kvcliff.investigate.search import advance
+from kvcliff.investigate.question import Question, Rebuild
+from kvcliff.investigate.search import advance, budget
 from kvcliff.investigate.trials import Attempt, Shape
-from kvcliff.records import Settings
+from kvcliff.protocol import GpuUse
+from kvcliff.records import Abilities, Settings
 
 REPORTED = Question(
     axis="capacity",
@@ -40,7 +41,7 @@ def on_the_reported_model(kind, edge, **changes):
     return fault, fault.investigate(random.Random(0))
 
 
-@pytest.mark.parametrize("kind", faults.MONOTONE, ids=name)
+@pytest.mark.parametrize("kind", [*faults.MONOTONE, faults.gpu_memory_limit], ids=name)
 def test_a_repeatable_monotone_fault_takes_at_most_25_runs(kind):
     for fault, diagnosis in seeded(kind):
         assert fault.runs <= 25
@@ -158,3 +159,97 @@ def test_the_forecast_is_what_happens_if_nothing_surprises():
     fault, _ = on_the_reported_model(faults.sequence_dimension, 2048)
     expected = forecast(REPORTED, {})
     assert len(expected) == fault.runs and {each.trial for each in expected} == set(fault.evidence)
+
+
+NO_BALLAST = replace(REPORTED, abilities=Abilities(settings=("strategy", "compile_cache", "temperature")))
+
+
+def with_readings(gpu, question=NO_BALLAST):
+    """The model fails from 1500 on, and probes never do."""
+    fault = Fault(question, set(), lambda t: t.settings.capacity >= 1500 and not t.probe)
+    fault.gpu = lambda t: GpuUse(**gpu(0 if t.probe else t.settings.capacity))
+    return fault.investigate(random.Random(0))
+
+
+def limit(size):
+    return lambda capacity: {"allocated_bytes": capacity << 20, "recommended_bytes": size << 20}
+
+
+def error(text, **more):
+    return lambda capacity: {"first_error": text if capacity >= 1500 else None, **more}
+
+
+@pytest.mark.parametrize(
+    ("gpu", "status"),
+    [
+        (limit(1499), "supported"),
+        (limit(1400), "open"),  # passing runs are over it too
+        (limit(1600), "open"),  # failing runs are under it
+        (lambda capacity: {"allocated_bytes": capacity << 20}, "open"),
+        (lambda capacity: limit(1499)(capacity) if capacity >= 1500 else {}, "open"),
+        (error(faults.OUT_OF_MEMORY), "supported"),
+        (error("CUDA out of memory. Tried to allocate 2 GiB"), "supported"),
+        (error("VK_ERROR_OUT_OF_DEVICE_MEMORY", allocated_bytes=9, recommended_bytes=8), "supported"),
+        (
+            error("Caused GPU Address Fault Error (0000000b:kIOGPUCommandBufferCallbackErrorPageFault)"),
+            "open",
+        ),
+    ],
+)
+def test_the_gpus_readings_decide_only_where_they_separate_the_runs(gpu, status):
+    diagnosis = with_readings(gpu)
+    assert diagnosis.causes["memory-pressure"].status == status
+    assert diagnosis.named("supported") == ["memory-pressure"] * (status == "supported")
+
+
+def test_ballast_that_the_gpu_does_not_count_excludes_nothing_over_its_limit():
+    statuses = [
+        with_readings(limit(size), REPORTED).causes["memory-pressure"].status for size in (1499, 900, 9000)
+    ]
+    assert statuses == ["supported", "open", "excluded"]
+
+
+def test_a_limit_that_is_crossed_by_chance_is_no_cause():
+    for fault, diagnosis in seeded(faults.gpu_limit_by_chance):
+        assert diagnosis.named("supported") == ["sequence-dimension"] and fault.wrong_claims(diagnosis) == []
+
+
+@pytest.mark.parametrize("kind", faults.REBUILT, ids=name)
+def test_rebuilt_bundles_separate_their_causes_within_the_budget(kind):
+    for fault, diagnosis in seeded(kind):
+        assert fault.wrong_claims(diagnosis) == [] and fault.is_named_by(diagnosis)
+        assert fault.runs <= budget(fault.question) == 31
+
+
+def test_a_rebuild_that_cannot_be_tried_or_only_crashes_stays_open():
+    rebuilds = (
+        Rebuild("device-compile", absent=True),
+        Rebuild("one-token-query", of_model=False, advice="Export it."),
+        Rebuild("dynamic-length"),
+    )
+    _, diagnosis = on_the_reported_model(
+        faults.blind_probes,
+        2048,
+        question=replace(REPORTED, rebuilds=rebuilds),
+        obstacle=lambda trial: "crash" if trial.rebuilt else None,
+    )
+    findings = [diagnosis.causes[each.cause] for each in rebuilds]
+    assert [each.status for each in findings] == ["excluded", "open", "open"]
+    assert findings[1].why == "Not tried. Export it." and "may be another fault" in findings[2].why
+
+
+@pytest.mark.parametrize("kind", faults.MONOTONE, ids=name)
+@pytest.mark.parametrize("abilities", [Abilities(settings=()), Abilities(strategies=("fixed",))])
+def test_it_asks_only_for_what_the_runner_declares(kind, abilities):
+    fault = kind(Scene.random(random.Random(0)))
+    fault.question = replace(fault.question, abilities=abilities)
+    diagnosis = fault.investigate(random.Random(0))
+    assert [trial for trial in fault.evidence if abilities.lacking(trial.settings)] == []
+    assert fault.wrong_claims(diagnosis) == []
+
+
+def test_a_size_that_only_the_matrix_ran_can_break_the_pattern():
+    fault, _ = on_the_reported_model(faults.sequence_dimension, 2048)
+    fault.evidence[REPORTED.at(3000)] = [Attempt("good")]
+    diagnosis = fault.investigate(random.Random(0))
+    assert diagnosis.monotone is False and "passes at 3000" in diagnosis.notes[0]

@@ -2,7 +2,7 @@
 
 It knows only the runner protocol and the folder's config.json. STATE.json may hold Python
 expressions over the request's fields, `prompt_length`, `state` (elements) and `runs` (so far):
-`corrupt`, `crash`, `refuse`, `locked` (over `runs` alone), `bound` and `decode_s`.
+`corrupt`, `crash`, `refuse`, `locked` (over `runs` alone), `bound`, `decode_s` and `gpu`.
 """
 
 import json
@@ -97,6 +97,7 @@ def main(state_path, verb, *paths):
             "bound_capacity": known["bound"],
             "decode_s": rule("decode_s", "None"),
         }
+        result |= {"gpu": rule("gpu", "None")}
         result |= {"turns": request["turns"]} if rules.get("echoes_turns", True) else {}
     Path(paths[1]).write_text(json.dumps(result))
 

@@ -5,14 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kvcliff.judge.case import PASSING, Case, Judgement
+from kvcliff.judge.case import Case, Judgement
 from kvcliff.ledger import Ledger
 from kvcliff.project import Project
+from kvcliff.protocol import GpuUse
+from kvcliff.reports.diagnoses import Stored, assess
 from kvcliff.reports.escape import for_markdown
+from kvcliff.reports.gpu import mib_words
 from kvcliff.reports.sections import cache_words, speed_words, words
 from kvcliff.rows import Row, Table
 
-_FAULTS = ("corrupt", "flaky", "crashed", "hung", "suspect", "truncated")  # the most telling first
+_MOST_TELLING = ("corrupt", "flaky", "crashed", "hung", "truncated")
+_STATUSES = ("supported", "open", "excluded")
 _MOST_PAIRS = 10
 _IDS_SHOWN = 32
 
@@ -26,20 +30,24 @@ class _Run(NamedTuple):
 def _good_beside(bad: _Run, runs: Sequence[_Run]) -> _Run | None:
     """The largest passing capacity below, among the runs that differ from the bad one in least else."""
 
-    def distance(run: _Run) -> tuple[int, int]:
+    def distance(run: _Run) -> tuple[int, int, int]:
         settings = vars(run.case.settings)
         apart = sum(
             value != settings[name] for name, value in vars(bad.case.settings).items() if name != "capacity"
         )
-        return apart + (run.case.prompt_ids != bad.case.prompt_ids), -run.case.settings.capacity
+        return (
+            apart + (run.case.prompt_ids != bad.case.prompt_ids),
+            -run.case.settings.capacity,
+            -len(run.case.prompt_ids),
+        )
 
     candidates = [
         run
         for run in runs
-        if run.row.verdict in PASSING
-        and run.row.bound_capacity
+        if run.row.proves_health
         and (run.case.identity, run.row.bundle_id) == (bad.case.identity, bad.row.bundle_id)
         and run.case.settings.capacity <= bad.case.settings.capacity
+        and run.case.settings.fill <= bad.case.settings.fill
     ]
     return min(candidates, key=distance, default=None)
 
@@ -49,8 +57,10 @@ def _pairs(table: Table) -> Iterator[tuple[_Run | None, _Run]]:
         row = run.row
         return (
             not row.current_build,
-            _FAULTS.index(str(row.verdict)),
+            bool(row.ballast_mib),
+            _MOST_TELLING.index(row.verdict) if row.verdict in _MOST_TELLING else len(_MOST_TELLING),
             row.capacity,
+            row.prompt_tokens,
             row.temperature,
             row.tokens,
         )
@@ -60,7 +70,7 @@ def _pairs(table: Table) -> Iterator[tuple[_Run | None, _Run]]:
         if entry.case and entry.judgement and entry.row.evidence == "measured":
             groups[entry.row.model, entry.row.target].append(_Run(entry.row, entry.case, entry.judgement))
     for runs in groups.values():
-        if bad := min((run for run in runs if run.row.verdict in _FAULTS), key=rank, default=None):
+        if bad := min((run for run in runs if run.row.shows_fault), key=rank, default=None):
             yield _good_beside(bad, runs), bad
 
 
@@ -68,7 +78,16 @@ def _ids(token_ids: Sequence[int]) -> str:
     return " ".join(map(str, token_ids[:_IDS_SHOWN])) + (" …" if token_ids[_IDS_SHOWN:] else "")
 
 
-def _facts(run: _Run, project: Project) -> dict[str, object]:
+def _gpu_facts(gpu: GpuUse) -> dict[str, object]:
+    return {
+        "GPU memory allocated, peak": mib_words(gpu.allocated_bytes),
+        "GPU memory recommended": mib_words(gpu.recommended_bytes),
+        "Failed command buffers": "unknown" if gpu.failed_buffers is None else str(gpu.failed_buffers),
+        "First GPU error": gpu.first_error or "none reported",
+    }
+
+
+def _facts(run: _Run, project: Project, *, with_gpu: bool) -> dict[str, object]:
     row, record = run.row, run.judgement.record
     return {
         "Capacity asked": row.capacity,
@@ -77,6 +96,7 @@ def _facts(run: _Run, project: Project) -> dict[str, object]:
         "Verdict": row.verdict,
         "Reason": row.reason,
         "Tokens/s": speed_words(row),
+        **(_gpu_facts(record.gpu or GpuUse()) if with_gpu else {}),
         "Prompt ids": _ids(record.prompt_ids),
         "Oracle's ids": _ids(run.case.reference.token_ids[: row.tokens]) if run.case.reference else "",
         "Output ids": _ids(record.token_ids),
@@ -90,14 +110,42 @@ def _code(value: object) -> str:
     return json.dumps(value).replace("<", "\\u003c").replace("`", "\\u0060")
 
 
-def _section(good: _Run | None, bad: _Run, project: Project) -> list[str]:
+def _diagnoses(table: Table, project: Project) -> list[Stored]:
+    paths = sorted((project.results / "diagnosis").glob("*.json"))
+    return assess((json.loads(path.read_bytes()) for path in paths), table.rows)
+
+
+def _diagnosis_lines(stored: Stored) -> list[str]:
+    document = stored.document
+    if stored.standing == "outdated":
+        return ["", for_markdown(f"Its stored diagnosis is out of date, and is left out. {stored.remark}")]
+    causes = sorted(document["causes"], key=lambda each: _STATUSES.index(each["status"]))
+    return [
+        "",
+        "### Diagnosis",
+        "",
+        for_markdown(" ".join([document["summary"], *document["notes"]])),
+        "",
+        for_markdown(f"It rests on {document['device_runs']} runs. {stored.remark}"),
+        "",
+        "| Cause | Status | Evidence |",
+        "|---|---|---|",
+        *(f"| {each['name']} | {each['status']} | {for_markdown(each['why'])} |" for each in causes),
+    ]
+
+
+def _section(good: _Run | None, bad: _Run, project: Project, diagnoses: Sequence[Stored]) -> list[str]:
     row, record = bad.row, bad.judgement.record
-    title = f"{row.model} on {row.target} is {row.verdict} at KV capacity {row.capacity}"
+    fault = "impossibly fast" if row.verdict not in _MOST_TELLING and row.impossible_speed else row.verdict
+    size = f"a prompt of {row.prompt_tokens} tokens" if row.dynamic_cache else f"KV capacity {row.capacity}"
+    title = f"{row.model} on {row.target} is {fault} at {size}"
     setup = {
         "Device": row.device_model or "not given",
         "OS build": row.os_build,
         "Compiler": row.compiler,
         "Runtime": row.runtime,
+        "Build": row.label,
+        "Further facts": row.facts,
         "Bundle id": row.bundle_id,
         "Bundle SHA-256 (of its manifest in results/pins)": record.bundle_sha256,
         "Bandwidth ceiling, tokens/s": row.ceiling_tokens_per_s,
@@ -112,13 +160,22 @@ def _section(good: _Run | None, bad: _Run, project: Project) -> list[str]:
             "No run at this capacity or below passed on the same build, so there is no good run to show.",
         ]
     runs = {"Good": good, "Bad": bad} if good else {"Bad": bad}
-    columns = [_facts(run, project) for run in runs.values()]
+    with_gpu = any(run.judgement.record.gpu for run in runs.values())
+    columns = [_facts(run, project, with_gpu=with_gpu) for run in runs.values()]
     lines += ["", f"| | {' | '.join(runs)} |", "|---" * (len(runs) + 1) + "|"]
     lines += [
         f"| {name} | {' | '.join(for_markdown(words(each[name])) for each in columns)} |"
         for name in columns[0]
     ]
-    lines += ["", "To repeat it, make this the matrix of config.yaml:", "", "```yaml", "matrix:"]
+    entries = []
+    for stored in diagnoses:
+        document = stored.document
+        if all(document.get(name) == getattr(row, name) for name in ("bundle_id", "target", "os_build")):
+            lines += _diagnosis_lines(stored)
+        if probe := document.get("probes", {}).get(row.model):  # which config.yaml does not define
+            prompts = {row.prompt: {"ids": record.prompt_ids}}
+            entries = [f"models: {_code({row.model: probe})}", f"prompts: {_code(prompts)}"]
+    lines += ["", "To repeat it, make this the matrix of config.yaml:", "", "```yaml", *entries, "matrix:"]
     for run in runs.values():
         names = {"model": run.row.model, "target": run.row.target, "prompt": run.row.prompt}
         lines.append(f"  - {_code(names | run.case.settings.model_dump(exclude_defaults=True))}")
@@ -126,7 +183,14 @@ def _section(good: _Run | None, bad: _Run, project: Project) -> list[str]:
 
 
 def render(table: Table, project: Project, probes: Sequence[str]) -> str:
-    pairs = list(_pairs(table))
+    diagnoses = _diagnoses(table, project)
+    # A diagnosis says what its rebuilt bundles did. Its probes come after the models that they stand for.
+    rebuilt, generated = (
+        {name for each in diagnoses for name in each.document.get(kind, ())}
+        for kind in ("variants", "probes")
+    )
+    pairs = [pair for pair in _pairs(table) if pair[1].row.model not in rebuilt]
+    pairs.sort(key=lambda pair: pair[1].row.model in generated)
     lines = ["# Bug report (draft)", ""]
     if pairs:
         lines += [
@@ -136,7 +200,7 @@ def render(table: Table, project: Project, probes: Sequence[str]) -> str:
     else:
         lines += ["No measured run shows a fault. Planted, imported and reported rows do not count here.", ""]
     for good, bad in pairs[:_MOST_PAIRS]:
-        lines += _section(good, bad, project)
+        lines += _section(good, bad, project, diagnoses)
     if pairs[_MOST_PAIRS:]:
         lines += [f"{len(pairs) - _MOST_PAIRS} more models or targets fail: see results/verdicts.csv.", ""]
     if probes:

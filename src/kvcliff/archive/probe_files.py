@@ -9,6 +9,7 @@ from kvcliff.config.load import load_config
 from kvcliff.config.models import Model
 from kvcliff.errors import KvcliffError
 from kvcliff.planning.models import resolve_model
+from kvcliff.reports.diagnoses import models_of
 from kvcliff.running.bundles import prepare
 
 
@@ -17,8 +18,8 @@ def _probes(selection: Selection) -> dict[str, Model]:
     models: dict[str, Model] = {}
     for path, diagnosis in selection.documents("diagnosis"):
         try:
-            models |= {name: Model.model_validate(each) for name, each in diagnosis.get("probes", {}).items()}
-        except (ValidationError, AttributeError):
+            models |= {name: Model.model_validate(each) for name, each in models_of(diagnosis).items()}
+        except (ValidationError, TypeError, ValueError):
             raise KvcliffError(f"{path} is damaged. Run `kvcliff investigate` again.") from None
     models |= load_config(selection.project).models
     return {

@@ -7,14 +7,13 @@ import typer
 
 from kvcliff import limits
 from kvcliff.errors import KvcliffError, NotNow
-from kvcliff.files import safe_name, write_atomic, write_json
-from kvcliff.hashing import key_of
 from kvcliff.investigate.asking import Options, ask
 from kvcliff.investigate.document import Document, document_of, plan_of
 from kvcliff.investigate.driver import Investigation
 from kvcliff.investigate.forecast import forecast
 from kvcliff.investigate.readiness import ready_target
-from kvcliff.investigate.render import markdown_text, terminal_text
+from kvcliff.investigate.render import terminal_text
+from kvcliff.investigate.storing import store
 from kvcliff.investigate.trials import Experiment
 from kvcliff.lab import Lab
 from kvcliff.project import Project
@@ -54,13 +53,14 @@ def command(
         typer.Option(help="LAYERSxKV_HEADSxHEAD_SIZE, where no config.json gives the state's shape."),
     ] = None,
     count_as_bad: Annotated[
-        list[Failure] | None, typer.Option(help="Take this verdict for the fault too; may be repeated.")
+        list[Failure] | None,
+        typer.Option(help="Take this verdict for the fault under study; may be repeated."),
     ] = None,
     extra_runs: Annotated[
         int, typer.Option(min=0, max=1000, help="Spend more runs on looking for surprises.")
     ] = 0,
     retry: Annotated[
-        bool, typer.Option("--retry", help="Try refused, crashed and hung cells again.")
+        bool, typer.Option("--retry", help="Try refused, crashed and hung cells again. A crash still counts.")
     ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", "-n", help="Show the next experiments and their cost.")
@@ -95,7 +95,7 @@ def command(
     try:
         investigation.run(_announce)
         document = document_of(investigation)
-        written = _store(project, document)
+        written = project.shown(store(project, document))
     except NotNow:
         _show(document_of(investigation), as_json)
         raise
@@ -113,18 +113,3 @@ def _announce(experiment: Experiment) -> None:
 
 def _show(document: Document, as_json: bool) -> None:
     print(json.dumps(document, indent=1) if as_json else terminal_text(document))
-
-
-def _store(project: Project, document: Document) -> str:
-    """One for each subject, axis and build, so that a new beta keeps the old diagnosis."""
-    named = ("model", "target", "axis", "os_build")
-    key = key_of(
-        [
-            document[name]
-            for name in (*named, "prompt", "bundle_id", "device", "compiler", "runtime", "runner")
-        ]
-    )
-    path = project.results / "diagnosis" / "-".join([*(safe_name(document[name]) for name in named), key[:8]])
-    write_json(path.with_suffix(".json"), document)
-    write_atomic(path.with_suffix(".md"), markdown_text(document))
-    return project.shown(path.with_suffix(".md"))

@@ -8,8 +8,9 @@ from kvcliff.investigate.question import Axis, Question
 from kvcliff.investigate.readiness import ready_target
 from kvcliff.investigate.shapes import state_shape
 from kvcliff.investigate.sizes import power_of_two_from
+from kvcliff.investigate.variants import variants_of
 from kvcliff.lab import Lab
-from kvcliff.records import Cell, Settings
+from kvcliff.records import Abilities, Cell, Settings
 from kvcliff.rows import Table
 
 
@@ -35,12 +36,23 @@ def ask(lab: Lab, table: Table, options: Options) -> tuple[Subject, Question]:
         for row in table.rows
         if (row.bundle_id, row.target, row.prompt) == (model.facts.bundle_id, subject.target, subject.prompt)
     ]
-    ends = choose_ends(rows, options.axis, options.good, options.bad)
+    abilities = target.abilities or Abilities()
+    if abilities.dynamic and options.axis == "capacity":
+        raise KvcliffError(
+            f"Target {subject.target} has a dynamic cache, so it has no capacity to vary. Use --axis fill."
+        )
+    ends = choose_ends(rows, "fill" if abilities.dynamic else options.axis, options.good, options.bad)
     if ends.good >= ends.bad:
         raise KvcliffError(f"--good ({ends.good}) must be smaller than --bad ({ends.bad}).")
     like = ends.like or _first_in_matrix(lab, subject) or Settings(capacity=ends.bad)
     tokens, context = options.tokens or like.tokens, model.facts.context
-    base = Settings(capacity=ends.bad, tokens=tokens, engine=like.engine, ballast_mib=like.ballast_mib)
+    base = Settings(
+        capacity=ends.bad,
+        tokens=tokens,
+        strategy="fixed" if "fixed" in abilities.strategies else "growing",
+        engine=like.engine,
+        ballast_mib=like.ballast_mib,
+    )
     if ends.axis == "fill":
         roomy = power_of_two_from(ends.bad + tokens)
         usual = (
@@ -72,6 +84,8 @@ def ask(lab: Lab, table: Table, options: Options) -> tuple[Subject, Question]:
         temperature=like.temperature or Question.temperature,
         may_change_axis=options.axis is None,
         extra_runs=options.extra_runs,
+        abilities=abilities,
+        rebuilds=tuple(variants_of(lab, subject).rebuilds()),
     )
     _check_fits(question, subject)
     return subject, question

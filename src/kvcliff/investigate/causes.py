@@ -2,30 +2,50 @@
 
 from kvcliff.investigate.conditions import CONDITIONS, paired_cells
 from kvcliff.investigate.findings import Cause, Edge, Finding, Findings
+from kvcliff.investigate.gpu import weigh_readings
 from kvcliff.investigate.memory import press
 from kvcliff.investigate.notebook import Notebook
 from kvcliff.investigate.probing import compare_probes
 from kvcliff.investigate.question import Question
+from kvcliff.investigate.rebuilding import compare_bundles
+from kvcliff.investigate.rivals import names_of
 from kvcliff.investigate.sizes import roundest
 
-SIZE_CAUSES: tuple[Cause, ...] = ("sequence-dimension", "state-size", "filled-length")
+SIZE_CAUSES: tuple[Cause, ...] = names_of("size")
 
 
 def separate(book: Notebook, question: Question, edge: Edge) -> Findings:
     findings = paired_cells(book, question)
     needed = [cause for cause in CONDITIONS if findings[cause].status == "supported"]
     if needed:
-        return findings | _conditional(book, question, needed[0], findings[needed[0]])
-    findings |= _unconditional(book, question, edge)
-    for condition in CONDITIONS:
-        if findings[condition].status == "open":
-            for cause in SIZE_CAUSES:
-                findings |= _withheld(findings, cause, unless=condition)
+        findings |= _conditional(book, question, needed[0], findings[needed[0]])
+    else:
+        findings |= _unconditional(book, question, edge)
+        for condition in CONDITIONS:
+            # Where the cache can only grow, its copies are part of what a longer prompt means.
+            if findings[condition].status == "open" and not (question.dynamic and condition == "growth-copy"):
+                for cause in SIZE_CAUSES:
+                    findings |= _withheld(findings, cause, unless=condition)
+    return findings | compare_bundles(book, question)
+
+
+def settle(book: Notebook, findings: Findings) -> Findings:
+    """Weighs the GPU's readings once every run is made, and takes back what a rival explains as well."""
+    by_ballast = findings["memory-pressure"]
+    findings = findings | {"memory-pressure": weigh_readings(book, by_ballast)}
+    if findings["memory-pressure"].status not in ("excluded", by_ballast.status):
+        for cause in (*SIZE_CAUSES, *CONDITIONS):
+            findings |= _withheld(findings, cause, unless="memory-pressure")
+    # A rebuilt bundle may need less memory, and it has no stale entry in the compile cache.
+    for rival in ("memory-pressure", "compile-cache"):
+        for cause in names_of("bundle"):
+            if cause in findings and findings[rival].status != "excluded":
+                findings |= _withheld(findings, cause, unless=rival)
     return findings
 
 
 def _conditional(book: Notebook, question: Question, condition: Cause, finding: Finding) -> Findings:
-    """The paired cell passes. That may only be because it needs less memory, as without the copy."""
+    """The changed setting cures the fault. It may only save memory, so it is retried with ballast."""
     paired = finding.trials[-1]
     copied = paired.settings.capacity // 2 if condition == "growth-copy" else 0
     memory = press(book, question, paired, positions=copied)
@@ -63,6 +83,12 @@ def _unconditional(book: Notebook, question: Question, edge: Edge) -> Findings:
 
 def _follows_fill(book: Notebook, question: Question, edge: Edge) -> Findings:
     passing, failing = question.at(edge.last_good), question.at(edge.first_bad)
+    if question.dynamic:
+        why = f"{edge.last_good} prompt tokens pass and {edge.first_bad} fail."
+        tied = "A dynamic cache is as long as what it holds, so no run can vary its size alone."
+        return dict.fromkeys(SIZE_CAUSES, Finding("open", tied)) | {
+            "filled-length": Finding("supported", why, (passing, failing))
+        }
     capacity = failing.settings.capacity
     why = f"In the same cache of {capacity}, {edge.last_good} prompt tokens pass and {edge.first_bad} fail."
     trials = [passing, failing]
@@ -85,8 +111,9 @@ def _follows_fill(book: Notebook, question: Question, edge: Edge) -> Findings:
 
 
 def _withheld(findings: Findings, cause: Cause, *, unless: Cause) -> Findings:
-    """Takes back the support for `cause`, because an open rival would give the same results."""
+    """Takes back the support for `cause`, because a rival would give the same results."""
     finding = findings[cause]
     if finding.status != "supported":
         return {}
-    return {cause: Finding("open", f"{finding.why} But {unless}, still open, could do that.", finding.trials)}
+    why = f"{finding.why} But {unless} is not excluded, and could do that."
+    return {cause: Finding("open", why, finding.trials)}

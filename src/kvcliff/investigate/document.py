@@ -1,13 +1,17 @@
 """A diagnosis as it is stored and printed with --json. docs/investigating.md lists its keys."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict
 from typing import Any
 
+from kvcliff.config.models import Model
 from kvcliff.investigate.driver import Investigation
 from kvcliff.investigate.findings import Diagnosis, Edge
 from kvcliff.investigate.search import budget
+from kvcliff.investigate.shapes import ready_form
 from kvcliff.investigate.trials import Evidence, Experiment, Trial
+from kvcliff.reports.diagnoses import verdicts_by_run
+from kvcliff.rows import Table
 from kvcliff.running.targets import target_facts
 
 FORMAT = 1
@@ -26,14 +30,16 @@ def document_of(investigation: Investigation) -> Document:
             "verdicts": [attempt.verdict for attempt in evidence[trial]],
             "outcomes": [attempt.outcome for attempt in evidence[trial]],
             "runs": _runs(evidence, [trial]),
+            "gpu": [attempt.gpu and attempt.gpu.model_dump() for attempt in evidence[trial]],
         }
         for trial, purpose in diagnosis.trials.items()
     ]
-    return {
+    document: Document = {
         "format": FORMAT,
         **asdict(investigation.subject),
         "bundle_id": investigation.model.facts.bundle_id,
         **identity.model_dump(),
+        "facts": dict(identity.facts),
         "evidence": "planted" if planted else "measured",
         "summary": _summary(diagnosis),
         "complete": diagnosis.next is None,
@@ -46,7 +52,6 @@ def document_of(investigation: Investigation) -> Document:
         "first_bad": diagnosis.first_bad,
         "exact": _is_exact(diagnosis),
         "monotone": diagnosis.monotone,
-        "notes": diagnosis.notes,
         "causes": [
             {
                 "name": name,
@@ -60,10 +65,21 @@ def document_of(investigation: Investigation) -> Document:
         ],
         "device_runs": len(_runs(evidence, diagnosis.trials)),
         "experiments": experiments,
-        "probes": {
-            name: spec.model_dump(mode="json", exclude_unset=True)
-            for name, spec in investigation.probes.items()
-        },
+        "probes": _entries(investigation.probes),
+        "variants": _entries(investigation.variants),
+    }
+    table = investigation.lab.table()
+    rows = table.rows
+    ledger = verdicts_by_run(rows, document)
+    times = [row.last_run for row in rows if row.last_run and ledger.keys() & row.run_ids.split()]
+    dismissed = _dismissed(investigation, table, ledger)
+    form = ready_form(investigation.model) if investigation.probes else None
+    return document | {
+        "probe_form": str(form) if form else None,
+        "notes": [*diagnosis.notes, *_caveats(dismissed, table.notices.get(investigation.subject.target))],
+        "dismissed": dismissed,
+        "last_run": max(times, default=None),
+        "ledger": dict(sorted(ledger.items())),
     }
 
 
@@ -78,13 +94,39 @@ def plan_of(investigation: Investigation, experiments: list[Experiment]) -> Docu
     }
 
 
+def _dismissed(investigation: Investigation, table: Table, seen: Collection[str]) -> list[Document]:
+    """On this build, of the model or in a cell of the search: the answer might differ if they counted."""
+    return [
+        {"run_id": record.run_id, "why": record.dismissed}
+        for entry in table.entries
+        for row in [entry.row]
+        if row.current_build and row.target == investigation.subject.target
+        if row.bundle_id == investigation.model.facts.bundle_id
+        or any(run in seen for run in row.run_ids.split())
+        for record in entry.dismissed
+    ]
+
+
+def _caveats(dismissed: list[Document], notice: str | None) -> list[str]:
+    runs = "; ".join(f"{each['run_id']} ({each['why']})" for each in dismissed)
+    return list(
+        filter(None, [runs and f"This answer relies on dismissed runs not counting: {runs}.", notice])
+    )
+
+
+def _entries(models: dict[str, Model]) -> Document:
+    return {name: spec.model_dump(mode="json", exclude_unset=True) for name, spec in models.items()}
+
+
 def _described(investigation: Investigation, trial: Trial, purpose: str) -> Document:
     model = investigation.model_name(trial)
     return {"cell": str(trial), "purpose": purpose, "model": model, "settings": trial.settings.model_dump()}
 
 
 def _runs(evidence: Evidence, trials: Iterable[Trial]) -> list[str]:
-    return list(dict.fromkeys(each.run_id for trial in trials for each in evidence[trial] if each.run_id))
+    return list(
+        dict.fromkeys(each.run_id for trial in trials for each in evidence.get(trial, ()) if each.run_id)
+    )
 
 
 def _is_exact(diagnosis: Diagnosis) -> bool:

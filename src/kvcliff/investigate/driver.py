@@ -16,6 +16,7 @@ from kvcliff.investigate.question import Question
 from kvcliff.investigate.search import advance
 from kvcliff.investigate.shapes import probe_for, probe_name
 from kvcliff.investigate.trials import Attempt, Evidence, Experiment, Trial
+from kvcliff.investigate.variants import variants_of
 from kvcliff.judge.case import Case
 from kvcliff.lab import Lab
 from kvcliff.probes.prompt import probe_prompt
@@ -42,19 +43,20 @@ class Investigation:
         self.lab, self.subject, self.question = lab, subject, question
         self.model, self.target = lab.model(subject.model), lab.target(subject.target)
         self.probes: dict[str, Model] = {}
+        self.variants: dict[str, Model] = {}  # rebuilt bundles, of the model or of a probe
         self.evidence: Evidence = {}
         self.new_runs = 0
         self._also_bad = also_bad
         self._cases: dict[Trial, Case] = {}
         self._impossible: dict[Trial, list[Attempt]] = {}
-        here = [
-            each.case for each in table.entries if each.case and each.case.identity == self.target.identity
-        ]
+        here = [each.case for each in table.entries if each.case and each.case.target_is_current]
         here = [case for case in here if case.target == subject.target]
         self._others = [case for case in here if case.model_facts.bundle_id == self.model.facts.bundle_id]
-        self._set_aside = {
-            record.run_id for case in here for record in case.records if retry and record.status != "ok"
-        }
+        earlier = [record for case in here for record in case.records if retry]
+        # A refusal says nothing of the fault, so it gives way to the new attempt. A crash stays.
+        self._set_aside = {record.run_id for record in earlier if record.status == "refused"}
+        self._to_retry = {record.run_id for record in earlier if record.status in ("crashed", "hung")}
+        self._rebuilder = variants_of(lab, subject)
 
     @property
     def diagnosis(self) -> Diagnosis:
@@ -66,9 +68,10 @@ class Investigation:
             self._learn(experiment.trial, run=False)
             if self._is_new(experiment.trial):
                 return
+        self._read_other_sizes()
 
     def run(self, announce: Callable[[Experiment], None]) -> None:
-        while experiment := self.diagnosis.next:
+        while experiment := self._next():
             self._learn(experiment.trial, run=True, before_a_run=partial(announce, experiment))
 
     def seconds_per_run(self) -> float | None:
@@ -76,12 +79,32 @@ class Investigation:
         return statistics.median(durations) if durations else None
 
     def model_name(self, trial: Trial) -> str:
-        if trial.probe is None:
+        if trial.is_plain:
             return self.subject.model
-        name = probe_name(self.model, trial.probe)
+        name = probe_name(self.model, trial.probe) if trial.probe else self.subject.model
+        if trial.rebuilt:
+            name += f"-{self._rebuilder.suffix(trial.rebuilt, trial.settings.capacity)}"
         while name in self.lab.config.models:  # the user's own keeps its name
             name += "+"
         return name
+
+    def _next(self) -> Experiment | None:
+        for trial, case in self._cases.items():
+            if case.records[-1].run_id in self._to_retry:
+                self._to_retry.remove(case.records[-1].run_id)
+                return Experiment(trial, len(case.records) + 1, "try again after a crash or a hang")
+        if self.diagnosis.next is None:
+            self._read_other_sizes()
+        return self.diagnosis.next
+
+    def _read_other_sizes(self) -> None:
+        """The answer must not contradict a size that only the matrix or an earlier search ran."""
+        question = self.diagnosis.question
+        for case in self._others:
+            trial = Trial(case.settings)
+            size = question.size_of(trial)
+            if size and question.smallest <= size <= question.largest and self._is_new(trial):
+                self._learn(trial, run=False)
 
     def _is_new(self, trial: Trial) -> bool:
         return trial not in self._cases and trial not in self._impossible
@@ -99,7 +122,7 @@ class Investigation:
             if entry and entry.case:
                 self._cases[trial] = entry.case
         except KvcliffError as error:
-            if isinstance(error, NotNow) or not (trial.probe or isinstance(error, Untestable)):
+            if isinstance(error, NotNow) or (trial.is_plain and not isinstance(error, Untestable)):
                 raise
             self._impossible[trial] = [Attempt("unbound", "not-run", str(error))]
         cases = {
@@ -119,14 +142,19 @@ class Investigation:
     def _cell(self, trial: Trial) -> Cell:
         """A trial that the search has already seen needs one more attempt."""
         model, prompt = self.model_name(trial), self.subject.prompt
+        spec = self.model.spec.model_copy(update={"variant_of": self.subject.model})
         if trial.probe:
             # A probe need not be as long as a model with a huge context, only as far as the search looks.
             context = min(self.question.largest, 4 * self.question.bad)
-            spec = self.probes[model] = probe_for(self.model, trial.probe, context)
+            spec = probe_for(self.model, trial.probe, context)
             prompt = PROBE_PROMPT + "+" * (PROBE_PROMPT in self.lab.config.prompts)
             assert spec.source and spec.source.probe
-            self.lab.add_model(model, spec)
             self.lab.add_prompt(prompt, Prompt(ids=probe_prompt(spec.source.probe)))
+        if trial.rebuilt:
+            spec = self._rebuilder.rebuilt(spec, trial.rebuilt, trial.settings.capacity)
+        if not trial.is_plain:
+            (self.variants if trial.rebuilt else self.probes)[model] = spec
+            self.lab.add_model(model, spec)
         done = {record.repeat for record in self._cases[trial].records} if trial in self._cases else ()
         repeats = 1 + next(number for number in itertools.count() if number not in done)
         return Cell(

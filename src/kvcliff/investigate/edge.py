@@ -8,7 +8,7 @@ from kvcliff.investigate.notebook import Notebook
 from kvcliff.investigate.question import Question
 from kvcliff.investigate.sizes import halvings, middle, powers_of_two, roundest
 
-MOST_UNDECIDED = 6  # sizes that crash or stay suspect, before a range is left as it is
+MOST_UNDECIDED = 6  # sizes that stay suspect, before a range is left as it is
 
 
 def find_edge(book: Notebook, question: Question, *, keep_spare: int) -> Edge:
@@ -48,7 +48,9 @@ def bisect(book: Notebook, question: Question, low: int, high: int) -> Edge:
 def binds_coarsely(book: Notebook, question: Question) -> bool:
     """Whether the target refused or rounded a size between the ends, as a growing cache does."""
     return any(
-        book.count(trial, "unbound") and question.good < (question.size_of(trial) or 0) < question.bad
+        trial not in book.results
+        and (book.count(trial, "unbound") or book.count(trial, "lost"))
+        and question.good < (question.size_of(trial) or 0) < question.bad
         for trial in book.purposes
     )
 

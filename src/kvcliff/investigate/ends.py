@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from kvcliff.config.schema import Config
 from kvcliff.errors import KvcliffError
 from kvcliff.investigate.question import Axis
-from kvcliff.judge.case import PASSING
+from kvcliff.judge.case import NO_OUTPUT
 from kvcliff.records import Settings
 from kvcliff.rows import Row
 
@@ -73,7 +73,7 @@ def choose_ends(rows: Sequence[Row], axis: Axis | None, good: int | None, bad: i
         passing = [_size(row, axis or "capacity") for row in pool if _passes(row) and not failing]
         if bad and (low := max((size for size in passing if size < bad), default=0)):
             return Ends(axis or "capacity", low, bad, None)
-    missing = "passing run below the failing one" if bad or any(map(_fails, rows)) else "corrupt run"
+    missing = "passing run below the failing one" if bad or any(map(_fails, rows)) else "failing run"
     raise KvcliffError(
         f"The ledger has no {missing} of this model and prompt on the target's current build. "
         "Run the matrix first, or give both --good and --bad."
@@ -92,16 +92,24 @@ def _largest_pass(rows: Sequence[Row], failing: Row, axis: str, *, below: int, a
 
 
 def _fails(row: Row) -> bool:
-    return row.current_build and row.verdict in ("corrupt", "flaky")
+    return row.current_build and row.shows_fault
 
 
 def _passes(row: Row) -> bool:
-    return row.current_build and row.verdict in PASSING and row.bound_capacity == row.capacity
+    return row.current_build and row.proves_health
 
 
 def _plainness(row: Row) -> tuple[object, ...]:
     settings = _settings(row)
-    return (not row.current, settings.ballast_mib, settings.temperature, settings.capacity, settings.fill)
+    silent = row.verdict in NO_OUTPUT
+    return (
+        not row.current,
+        settings.ballast_mib,
+        silent,
+        settings.temperature,
+        settings.capacity,
+        settings.fill,
+    )
 
 
 def _size(row: Row, axis: str) -> int:

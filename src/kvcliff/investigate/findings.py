@@ -1,16 +1,14 @@
 """What an investigation concludes."""
 
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal
 
 from kvcliff.investigate.question import Question
+from kvcliff.investigate.rivals import names_of
 from kvcliff.investigate.trials import Experiment, Trial
 
-Cause = Literal[
-    "sequence-dimension", "state-size", "memory-pressure", "filled-length", "growth-copy",
-    "compile-cache", "sampler", "nondeterminism",
-]  # fmt: skip
-CAUSES: tuple[Cause, ...] = get_args(Cause)
+Cause = str  # a name in rivals.py
+CAUSES: tuple[Cause, ...] = names_of("size", "setting", "other")  # those that any model can have
 
 Status = Literal["supported", "excluded", "open"]
 
@@ -25,6 +23,10 @@ class Finding:
 Findings = dict[Cause, Finding]
 
 UNTRIED = Finding("open", "No experiment separated it.")
+
+
+def untried(question: Question) -> Findings:
+    return dict.fromkeys([*CAUSES, *(each.cause for each in question.rebuilds)], UNTRIED)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from kvcliff.investigate.trials import Attempt, Evidence, Experiment, Trial
+from kvcliff.records import Abilities
 
 
 class Needed(Exception):
@@ -20,11 +21,14 @@ class Disagreement(Exception):
 class Notebook:
     """Takes attempts oldest first and only as far as asked, so a search retraces its own steps."""
 
-    def __init__(self, evidence: Evidence, budget: int) -> None:
+    def __init__(self, evidence: Evidence, budget: int, abilities: Abilities | None = None) -> None:
         self.evidence = evidence
         self.budget = budget  # only optional runs give way to it
         self.purposes: dict[Trial, str] = {}
         self.results: dict[Trial, bool] = {}  # whether each decided trial fails
+        self.reproducers: list[Trial] = []  # failing probes that show the model's own edge
+        self.not_asked: dict[str, None] = {}  # what the runner does not declare, in order
+        self._abilities = abilities or Abilities()
         self._used: dict[Trial, int] = {}
 
     @property
@@ -32,10 +36,15 @@ class Notebook:
         return self.budget - sum(self._used.values())
 
     def attempts(self, trial: Trial) -> Sequence[Attempt]:
+        if lacking := self._abilities.lacking(trial.settings):
+            return [Attempt("unbound", "not-run", f"the runner does not declare {lacking}")]
         return self.evidence.get(trial, ())
 
     def fails(self, trial: Trial, purpose: str, *, times: int = 1, retry: bool = True) -> bool | None:
-        """None if the trial cannot be decided that many times. A crash gets one more try."""
+        """None if the trial cannot be decided that many times. A refusal gets one more try."""
+        if lacking := self._abilities.lacking(trial.settings):
+            self.not_asked[lacking] = None
+            return None
         attempts = self.attempts(trial)
         seen: list[bool] = []
         for used, attempt in enumerate(attempts, 1):
@@ -70,6 +79,10 @@ class Notebook:
 
     def count(self, trial: Trial, outcome: str) -> int:
         return sum(attempt.outcome == outcome for attempt in self.attempts(trial))
+
+    def only_died(self, trial: Trial) -> bool:
+        """Whether a failing trial has no output to show that its fault is the one under study."""
+        return all(attempt.died for attempt in self.attempts(trial) if attempt.outcome == "bad")
 
     def remark(self, trial: Trial) -> str:
         """Why a trial decided nothing."""

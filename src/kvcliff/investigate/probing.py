@@ -21,6 +21,7 @@ def compare_probes(book: Notebook, question: Question, edge: Edge) -> Findings:
     before = set(book.purposes)
     findings = _same_edge(book, question, edge) or _scaled_edge(book, question, edge)
     if findings:
+        book.reproducers += [trial for trial in findings["state-size"].trials if book.results[trial]]
         return findings
     tried = tuple(trial for trial in book.purposes if trial not in before)
     undecided = [trial for trial in tried if trial not in book.results]

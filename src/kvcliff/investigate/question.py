@@ -1,13 +1,24 @@
 """What is being investigated, and what the model and the target make possible."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Literal
 
 from kvcliff.investigate.trials import Shape, Trial
-from kvcliff.records import Settings
+from kvcliff.records import Abilities, Settings
 
 Axis = Literal["capacity", "fill"]
+
+
+@dataclass(frozen=True)
+class Rebuild:
+    """How a cause that lies in the bundle can be tried."""
+
+    cause: str
+    absent: bool = False  # the bundle under study is without it already
+    of_model: bool = True  # whether that bundle can be rebuilt without it
+    of_probe: bool = True
+    advice: str = ""  # for when it stays open
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +34,8 @@ class Question:
     temperature: float = 0.7  # of the sampled trials
     may_change_axis: bool = False
     extra_runs: int = 0  # for more repeats and more sizes beyond the edge
+    abilities: Abilities = field(default_factory=Abilities)  # the search asks for nothing else
+    rebuilds: tuple[Rebuild, ...] = ()
 
     def at(self, size: int) -> Trial:
         return _along(self.base, self.axis, size)
@@ -37,6 +50,14 @@ class Question:
 
     def but(self, **changes: object) -> "Question":
         return replace(self, base=self.base.model_copy(update=changes))
+
+    @property
+    def dynamic(self) -> bool:
+        return self.abilities.dynamic
+
+    @property
+    def possible_rebuilds(self) -> int:
+        return sum(not each.absent and (each.of_model or each.of_probe) for each in self.rebuilds)
 
     @property
     def smallest(self) -> int:

@@ -24,6 +24,10 @@ def markdown_text(document: Document) -> str:
         f"Prompt {document['prompt']}, state {document['state'] or 'unknown'}, "
         f"{document['device_runs']} device runs."
     )
+    age = (
+        f"This is a stored answer, from the runs up to {document.get('last_run') or 'its making'}. "
+        "results/report.html says whether it still stands."
+    )
     causes = [(each["name"], each["status"], each["evidence"]) for each in _causes(document)]
     experiments = [
         (each["purpose"], each["cell"], ", ".join(each["verdicts"]), ", ".join(each["runs"]))
@@ -31,7 +35,7 @@ def markdown_text(document: Document) -> str:
     ]
     parts = [
         f"# Diagnosis of {for_markdown(_title(document))}",
-        *map(for_markdown, [document["summary"], *_remarks(document), build]),
+        *map(for_markdown, [age, document["summary"], *_remarks(document), build]),
         "## Causes",
         _table(("Cause", "Status", "Evidence"), causes),
         "## Experiments, in order",
@@ -47,7 +51,8 @@ def _title(document: Document) -> str:
 
 def _remarks(document: Document) -> list[str]:
     monotone = ["No size that was tried breaks that pattern."] if document["monotone"] else []
-    return [*monotone, *document["notes"]]
+    form = [f"Probes take the bundle's form. {document['probe_form']}"] if document.get("probe_form") else []
+    return [*monotone, *document["notes"], *form]
 
 
 def _causes(document: Document) -> list[Document]:

@@ -26,7 +26,7 @@ def reproduce(book: Notebook, asked: Question) -> Question:
         )
     raise NoEdge(
         f"The bad end was not shown to be bad: {book.remark(end)}. "
-        "Give another --bad size, or --count-as-bad if that outcome is the fault."
+        "Give another --bad size, or --count-as-bad suspect if a suspect output is the fault."
     )
 
 
@@ -43,13 +43,16 @@ def check_good_end(book: Notebook, question: Question) -> None:
 
 def _variations(asked: Question) -> Iterator[Question]:
     yield asked
-    yield asked.but(strategy="growing")
+    growing = asked.but(strategy="growing")
+    yield growing
+    if asked.abilities.lacking(growing.base):  # the conditions below are then tried without it
+        growing = asked
     yield asked.but(temperature=asked.temperature)
     longest = asked.bad - asked.base.tokens
     if asked.axis == "capacity" and asked.may_change_axis and asked.good < longest:
         yield replace(asked.but(capacity=asked.bad), axis="fill", bad=longest)
-    yield asked.but(strategy="growing", temperature=asked.temperature)
+    yield growing.but(temperature=asked.temperature)
     if asked.base.tokens > 1:
-        yield asked.but(strategy="growing", turns=2)
+        yield growing.but(turns=2)
     if asked.has_compile_cache:
         yield asked.but(compile_cache="evicted")

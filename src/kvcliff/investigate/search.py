@@ -1,10 +1,10 @@
 """The search: a pure function from the evidence so far to the diagnosis and the next experiment."""
 
 from kvcliff.investigate.beyond import describe_pattern, look_beyond, lowest_edge, results_by_size
-from kvcliff.investigate.causes import separate
+from kvcliff.investigate.causes import separate, settle
 from kvcliff.investigate.conditions import excluded_by_failure
 from kvcliff.investigate.edge import find_edge
-from kvcliff.investigate.findings import CAUSES, UNTRIED, Diagnosis, Edge, Finding, Findings
+from kvcliff.investigate.findings import Diagnosis, Edge, Finding, Findings, untried
 from kvcliff.investigate.notebook import Disagreement, Needed, Notebook
 from kvcliff.investigate.question import Question
 from kvcliff.investigate.reproduce import NoEdge, check_good_end, reproduce
@@ -17,19 +17,24 @@ RUNS_FOR_PREDICTIONS = 3
 RUNS_TO_CONFIRM = 2
 RUNS_BEYOND = 2
 RUNS_FOR_CAUSES = 6
+RUNS_FOR_A_REBUILD = 2  # at most; optional runs make room for the first
 MOST_REPEATS = 6
 FLAKY_PASSES = 8  # before a size counts as good, once the fault is known to come and go
 
 
 def budget(question: Question) -> int:
     """The runs within which a repeatable, monotone fault is diagnosed."""
+    return _usual_runs(question) + RUNS_FOR_A_REBUILD * question.possible_rebuilds
+
+
+def _usual_runs(question: Question) -> int:
     fixed = RUNS_FOR_ENDS + RUNS_FOR_PREDICTIONS + RUNS_TO_CONFIRM + RUNS_BEYOND + RUNS_FOR_CAUSES
     return halvings(question.good, question.bad) + fixed + question.extra_runs
 
 
 def advance(question: Question, evidence: Evidence) -> Diagnosis:
-    book = Notebook(evidence, budget(question))
-    diagnosis = Diagnosis(question)
+    book = Notebook(evidence, _usual_runs(question), question.abilities)
+    diagnosis = Diagnosis(question, causes=untried(question))
     try:
         try:
             _search(book, diagnosis)
@@ -38,6 +43,12 @@ def advance(question: Question, evidence: Evidence) -> Diagnosis:
     except Needed as needed:
         diagnosis.next = needed.experiment
     diagnosis.trials = book.purposes
+    if question.dynamic:
+        diagnosis.notes.append("The target binds no capacity, so this speaks of positions only.")
+    if book.not_asked:
+        diagnosis.notes.append(
+            f"Not asked for, as the runner does not declare them: {', '.join(book.not_asked)}."
+        )
     return diagnosis
 
 
@@ -55,7 +66,8 @@ def _search(book: Notebook, diagnosis: Diagnosis) -> None:
     edge = find_edge(book, question, keep_spare=RUNS_TO_CONFIRM + RUNS_BEYOND + RUNS_FOR_CAUSES)
     confirmed = _confirm(book, question, edge, times=2)
     diagnosis.last_good, diagnosis.first_bad = edge.last_good, edge.first_bad
-    monotone = look_beyond(book, question, edge, at_least=RUNS_BEYOND, keep_spare=RUNS_FOR_CAUSES + 1)
+    for_causes = RUNS_FOR_CAUSES + question.possible_rebuilds
+    monotone = look_beyond(book, question, edge, at_least=RUNS_BEYOND, keep_spare=for_causes + 1)
     findings = separate(book, question, edge) if monotone and confirmed else {}
     if findings and not _may_be_cured(findings):
         monotone = look_beyond(book, question, edge, keep_spare=int(book.spare > 1))
@@ -64,18 +76,34 @@ def _search(book: Notebook, diagnosis: Diagnosis) -> None:
         confirmed = _confirm(book, question, edge, times=3)
         diagnosis.last_good, diagnosis.first_bad = edge.last_good, edge.first_bad
         diagnosis.notes.append(describe_pattern(results_by_size(book, question), edge.first_bad))
-        book.budget += RUNS_FOR_CAUSES - book.spare
+        book.budget += for_causes - book.spare
         findings = separate(book, question, edge) if confirmed else {}
     if findings:
         _repeat_what_claims_rest_on(book, question, edge, findings)
-        findings["nondeterminism"] = _repeatable(book)
+        findings = settle(book, findings) | {"nondeterminism": _repeatable(book)}
     else:
         diagnosis.notes.append("A repeat at the edge gave no evidence, so no cause was looked for.")
+    if monotone and not _fits_other_runs(book, question, edge):
+        monotone = False
+        diagnosis.notes.append(describe_pattern(results_by_size(book, question), edge.first_bad))
     if not edge.exact:
         diagnosis.notes.append(_why_inexact(book, question, edge))
     book.check_agreement()
     diagnosis.monotone = monotone
     diagnosis.causes |= findings
+
+
+def _fits_other_runs(book: Notebook, question: Question, edge: Edge) -> bool:
+    """Whether the sizes that only the matrix or an earlier search ran are on their side of the edge."""
+    strays = [
+        trial
+        for trial in book.evidence
+        if (size := question.size_of(trial)) is not None
+        and book.count(trial, "good" if size >= edge.first_bad else "bad")
+    ]
+    for trial in strays:
+        book.fails(trial, "an earlier run breaks the pattern", retry=False)
+    return not strays
 
 
 def _may_be_cured(findings: Findings) -> bool:
@@ -119,15 +147,19 @@ def _conclude_flaky(book: Notebook, diagnosis: Diagnosis, trial: Trial) -> None:
     question = diagnosis.question
     failed, passed = book.count(trial, "bad"), book.count(trial, "good")
     why = f"{trial} failed {failed} of {failed + passed} times."
-    diagnosis.causes = dict.fromkeys(CAUSES, UNTRIED) | {
-        "nondeterminism": Finding("supported", why, (trial,))
-    }
+    diagnosis.causes = untried(question) | {"nondeterminism": Finding("supported", why, (trial,))}
     diagnosis.last_good = diagnosis.first_bad = diagnosis.monotone = None
     diagnosis.notes = ["Repeats disagree, so a size that passed may still be bad and the edge is not exact."]
+    if book.only_died(trial):
+        died = ", ".join(attempt.run_id for attempt in book.attempts(trial) if attempt.died)
+        diagnosis.notes.append(
+            f"A crash or a hang is evidence. If something else spoilt a run ({died}), "
+            "set it aside with `kvcliff dismiss RUN_ID --why TEXT`."
+        )
 
     failures = [each for each in book.purposes if book.count(each, "bad")]
     for failure in failures:
-        if failure.probe is None and failure.settings.ballast_mib == question.base.ballast_mib:
+        if failure.is_plain and failure.settings.ballast_mib == question.base.ballast_mib:
             diagnosis.causes |= excluded_by_failure(question, failure)
     sizes = [size for size in map(question.size_of, failures) if size is not None]
     diagnosis.first_bad = min(sizes, default=None)
@@ -139,3 +171,4 @@ def _conclude_flaky(book: Notebook, diagnosis: Diagnosis, trial: Trial) -> None:
             diagnosis.last_good = question.good
     except Disagreement:
         diagnosis.first_bad = question.good
+    diagnosis.causes = settle(book, diagnosis.causes)  # an allocation near the limit can come and go

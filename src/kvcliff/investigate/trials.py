@@ -1,13 +1,15 @@
 """What the search can ask a target to run, and what it learns from an attempt."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from kvcliff.investigate.rivals import RIVAL
+from kvcliff.protocol import GpuUse
 from kvcliff.records import Settings
 
-# Only `good` and `bad` are evidence. `unbound`: refused, or bound another size. `lost`: crashed
-# or hung. `unclear`: there was output, but the judge could not decide.
+# `good` proves health and `bad` shows a fault; the rest is no evidence. `unbound`: it cannot run as
+# asked. `lost`: refused, which may be for once. `unclear`: there was output, but it proves neither.
 Outcome = Literal["good", "bad", "unbound", "lost", "unclear"]
 
 
@@ -37,12 +39,19 @@ class Shape:
 class Trial:
     settings: Settings
     probe: Shape | None = None  # a generated model of this shape, in place of the one under study
+    rebuilt: str | None = None  # the cause that its bundle is built without
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it runs the very bundle under study."""
+        return not (self.probe or self.rebuilt)
 
     def but(self, **changes: object) -> "Trial":
-        return Trial(self.settings.model_copy(update=changes), self.probe)
+        return replace(self, settings=self.settings.model_copy(update=changes))
 
     def __str__(self) -> str:
-        return f"probe {self.probe} at {self.settings.capacity}" if self.probe else describe(self.settings)
+        cell = f"probe {self.probe} at {self.settings.capacity}" if self.probe else describe(self.settings)
+        return f"{cell} with {RIVAL[self.rebuilt].without}" if self.rebuilt else cell
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,8 @@ class Attempt:
     verdict: str = ""
     remark: str = ""
     run_id: str = ""
+    gpu: GpuUse | None = None
+    died: bool = False  # it crashed or hung, and the user has not said that the fault shows so
 
 
 @dataclass(frozen=True)
