@@ -45,6 +45,7 @@ _PRIVATE_LABEL = (
     r"|(?:device|host|computer|user)[ _-]?name|(?:access|auth|api|hf|hub|refresh|session)[_-]?token"
     r"|password|api[_-]?key"
 )
+_LABEL_END = re.compile(r"serial|udid|ecid|imei|key|name|token|password|bearer")
 _LABEL_START = r"(?:(?<![^\W_])|(?-i:(?<=[a-z])(?=[A-Z])))"  # also in device_udid and hardwareUdid
 _PRIVATE_KEY = re.compile(rf"{_LABEL_START}(?:{_PRIVATE_LABEL})s?$", re.IGNORECASE)
 _LABELLED = re.compile(
@@ -59,11 +60,14 @@ def redact(text: str, private: Iterable[str] = ()) -> str:
     text = text.encode(errors="replace").decode()  # JSON can carry half of a surrogate pair
     text = _COLOUR.sub("", text)  # a code would hide where a word starts
     text = _without(_without_home_folders(text), [*private, *_own_secrets()])
-    text = _PRIVATE_SHAPES.sub(REDACTED, text)
-    lines = (
-        _OWNED_MACHINE.sub(REDACTED, each) if _MACHINE.search(each) else each for each in text.split("\n")
-    )
-    return _LABELLED.sub(lambda match: match[1] + REDACTED, "\n".join(lines))
+    return "\n".join(map(_without_named, _PRIVATE_SHAPES.sub(REDACTED, text).split("\n")))
+
+
+def _without_named(line: str) -> str:
+    """The two patterns are slow, and few lines of a log could match either."""
+    if _MACHINE.search(line):
+        line = _OWNED_MACHINE.sub(REDACTED, line)
+    return _LABELLED.sub(lambda match: match[1] + REDACTED, line) if _LABEL_END.search(line.lower()) else line
 
 
 def is_private_key(key: str) -> bool:

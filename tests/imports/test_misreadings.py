@@ -106,6 +106,7 @@ def test_a_unit_on_a_line_of_its_own(read):
     [
         ("temp (°c)", "4"), ("temp", "41"), ("temperature", "9 °C"), ("kv size (mb)", "352"),
         ("size", "2.2 GB"), ("decode (s)", "12"), ("tok/s (prefill)", "300"), ("speed (gb/s)", "76"),
+        ("pass", "2"), ("error", "0.001"), ("turns", "many"),
     ],
 )  # fmt: skip
 def test_a_figure_of_another_thing_is_no_setting(read, heading, cell):

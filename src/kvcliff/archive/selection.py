@@ -9,11 +9,16 @@ from typing import Any
 from kvcliff.errors import KvcliffError
 from kvcliff.ledger import Ledger
 from kvcliff.oracle.store import reference_name, score_name
+from kvcliff.planning.first_seen import FirstSeen, Sighting
 from kvcliff.planning.snapshot import Snapshot
 from kvcliff.project import Project
-from kvcliff.records import Record
+from kvcliff.records import Record, TargetFacts
 from kvcliff.running.probing import TargetState
 from kvcliff.tables.publish import stored_snapshot
+
+
+def _as_recorded(today: TargetFacts, then: TargetFacts) -> TargetFacts:
+    return today.model_copy(update={"script": then.script, "abilities": then.abilities or today.abilities})
 
 
 @dataclass(frozen=True)
@@ -37,15 +42,33 @@ class Selection:
         if not records:
             known = ", ".join(map(repr, self.os_builds)) or "no runs"
             raise KvcliffError(f"Nothing ran on the OS build {os_build!r}. The ledger has {known}.")
-        last = {record.target: record.identity for record in records}
-        ran = {record.cell_key for record in records if record.identity == last[record.target]}
+        builds = {(each.target, key) for each in records for key in ("", each.identity.with_facts({}).key)}
+        sightings = [
+            each for each in self.snapshot.first_seen.sightings if (each.target, each.build) in builds
+        ]
+        first_seen = FirstSeen(sightings=tuple(sightings))
+        identities = [first_seen.completed(record.target, record.identity) for record in records]
+        last = {record.target: identity for record, identity in zip(records, identities, strict=True)}
+        ran = {
+            record.cell_key
+            for record, identity in zip(records, identities, strict=True)
+            if identity.key == last[record.target].key
+        }
+        newest = {record.target: record.target_facts for record in records}
         targets = {
-            name: target.model_copy(update={"state": TargetState(status="ready", identity=last[name])})
+            name: target.model_copy(
+                update={
+                    "state": TargetState(status="ready", identity=last[name]),
+                    "facts": _as_recorded(target.facts, newest[name]),
+                }
+            )
             for name, target in self.snapshot.targets.items()
             if name in last
         }
         cells = [each for each in self.snapshot.cells if each.key in ran]
-        snapshot = self.snapshot.model_copy(update={"targets": targets, "cells": cells})
+        snapshot = self.snapshot.model_copy(
+            update={"targets": targets, "cells": cells, "first_seen": first_seen}
+        )
         return Selection(self.project, snapshot, records, os_build)
 
     def oracle_files(self) -> list[Path]:
@@ -61,5 +84,10 @@ class Selection:
                 document = dict(json.loads(path.read_bytes()))
             except (ValueError, TypeError):
                 raise KvcliffError(f"{path} is damaged. Restore it from git, or delete it.") from None
-            if self.os_build is None or document.get("os_build", self.os_build) == self.os_build:
+            if self.os_build is None or self._is_of_build(path, document):
                 yield path, document
+
+    def _is_of_build(self, path: Path, document: dict[str, Any]) -> bool:
+        if path.match("pins/facts-*.json"):
+            return Sighting.model_validate(document) in self.snapshot.first_seen.sightings
+        return bool(document.get("os_build", self.os_build) == self.os_build)

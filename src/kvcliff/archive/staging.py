@@ -15,7 +15,7 @@ from kvcliff.archive.verify import log_is_intact
 from kvcliff.config.yaml_text import read_document
 from kvcliff.files import safe_name
 from kvcliff.hashing import key_of
-from kvcliff.ledger import Ledger, serialised
+from kvcliff.ledger import DISMISSAL_SUFFIX, Dismissal, Ledger, serialised
 from kvcliff.pieces import pieces_in
 from kvcliff.project import Project
 from kvcliff.records import Record
@@ -56,6 +56,10 @@ class Staging:
         self._config = ConfigText(self._source.config.read_bytes())
         private = self._config.private({each.identity.device for each in selection.records})
         self.scrubber = Scrubber(private | set(private_values([each.details for each in selection.records])))
+        self._dismissals: dict[str, list[Path]] = {}  # by run id
+        for path in self._source.ledger.rglob(f"[!.]*{DISMISSAL_SUFFIX}"):
+            note = Dismissal.model_validate_json(path.read_bytes())
+            self._dismissals.setdefault(note.run_id, []).append(path)
 
     def write(self) -> Table:
         selection, copy = self._selection, self.copy
@@ -77,7 +81,7 @@ class Staging:
     def _write_record(self, record: Record) -> Record:
         """A record names its log by hash, so a log that redaction changes gets a new one."""
         source, ledger = Ledger(self._source.ledger), Ledger(self.copy.ledger)
-        text = source.log(record)
+        text, dismissals = source.log(record), self._dismissals.get(record.run_id, [])
         if not log_is_intact(source, record):  # or the new hash would vouch for it
             text = f"[kvcliff: this log was changed or lost after its run]\n{text}"
         log = self.scrubber.text(text).encode()
@@ -86,6 +90,9 @@ class Staging:
         )
         put(ledger.log_path(record), log)
         put(ledger.path(record), serialised(record))
+        for note in dismissals:
+            clean = self.scrubber.model(Dismissal.model_validate_json(note.read_bytes()))
+            put(ledger.path(record).with_name(note.name), clean.model_dump_json(indent=1) + "\n")
         return record
 
     def _file_name(self, path: Path) -> str:

@@ -25,9 +25,10 @@ def command(
     if as_json:
         answer = {"ok": not result.problems, "files": result.files, "made_by": result.made_by}
         answer |= {"problems": result.problems, "notes": result.notes, "rows": list(map(data.as_dict, rows))}
+        answer["judged_otherwise"] = result.judged_otherwise
         print(json.dumps(answer, indent=1))
     elif result.table and not result.problems:
-        print(terminal.render(result.table), *result.notes, sep="\n")
+        print(terminal.render(result.table), *map(for_terminal, result.notes), sep="\n")
         print(f"\nVerified: the hashes of {result.files} files, and {len(rows)} rows derived again.")
     if result.problems:
         lines = [f"{file} does not verify.", *result.problems[:_MOST_PROBLEMS]]

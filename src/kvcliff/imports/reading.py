@@ -52,7 +52,7 @@ def claim(line: int | None, *, text: str | None = None, **values: Any) -> Import
     """A claim from a file's values, whose strings may hold anything."""
     for key, value in values.items():
         if isinstance(value, str):
-            room = TEXT_CHARACTERS if key in ("note", "source") else limits.NAME_LENGTH
+            room = TEXT_CHARACTERS if key in ("note", "source", "dismissed") else limits.NAME_LENGTH
             values[key] = one_line(value[: 2 * room])[:room].rstrip() or None
     if text:  # JSON can spell half of a surrogate pair, which UTF-8 cannot store
         text = text[:TEXT_CHARACTERS].encode(errors="replace").decode()

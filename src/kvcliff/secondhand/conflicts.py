@@ -13,6 +13,7 @@ _FAILING = {"suspect", "corrupt", "truncated", "flaky", "refused", "crashed", "h
 _CONDITIONS = (
     "model", "target", "prompt", "os_build", "compiler", "runtime", "device_model", "strategy",
     "compile_cache", "temperature", "engine", "fill", "ballast_mib", "turns", "prompt_tokens",
+    "facts",
 )  # fmt: skip
 
 

@@ -3,8 +3,9 @@
 import dataclasses
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,14 @@ from kvcliff.secondhand.store import ImportedClaim, in_effect, read_imports
 
 Figures = Mapping[str, float | None]  # by the name of a model or a target
 
+_UNTIMED = Pace(None, None, False)
 _COPIED = {field.name for field in dataclasses.fields(Row)} & set(ImportedClaim.model_fields)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClaimEntry(Entry):
     claim: ImportedClaim
+    pace: Pace = _UNTIMED
 
 
 def verdict_of(claim: Claim) -> Verdict | None:
@@ -60,7 +63,9 @@ def _pace(claim: ImportedClaim, models: Figures, targets: Figures) -> Pace:
     )
 
 
-def _speed_flags(claims: Sequence[ImportedClaim], paces: Sequence[Pace], policy: Policy) -> dict[int, bool]:
+def speed_flags(
+    claims: Sequence[ImportedClaim], paces: Sequence[Pace], rule: Callable[[Sequence[Pace]], list[bool]]
+) -> dict[int, bool]:
     """Speeds are compared only within one source, among rows that name their target and capacity."""
     groups: dict[tuple[object, ...], list[int]] = defaultdict(list)
     for at, claim in enumerate(claims):
@@ -69,7 +74,7 @@ def _speed_flags(claims: Sequence[ImportedClaim], paces: Sequence[Pace], policy:
     return {
         at: flag or claims[at].impossible_speed
         for group in groups.values()
-        for at, flag in zip(group, impossible_speeds([paces[at] for at in group], policy), strict=True)
+        for at, flag in zip(group, rule([paces[at] for at in group]), strict=True)
     }
 
 
@@ -83,7 +88,7 @@ def _entry(claim: ImportedClaim, pace: Pace, impossible: bool) -> ClaimEntry:
         "ceiling_tokens_per_s": pace.ceiling and round(pace.ceiling, 4),
         "impossible_speed": impossible,
     }
-    return ClaimEntry(row=Row(**columns), text=claim.text, claim=claim)
+    return ClaimEntry(row=Row(**columns), text=claim.text, claim=claim, pace=pace)
 
 
 def _without_repeats(files: Iterable[Sequence[ImportedClaim]]) -> Iterator[ImportedClaim]:
@@ -120,5 +125,5 @@ def entries(
         files.append([claim.completed({"source": source}) for claim in each.claims()])
     claims = list(_without_repeats(files))
     paces = [_pace(claim, models, targets) for claim in claims]
-    flags = _speed_flags(claims, paces, policy or Policy())
+    flags = speed_flags(claims, paces, partial(impossible_speeds, policy=policy or Policy()))
     return [_entry(claim, paces[at], flags[at]) for at, claim in enumerate(claims)]

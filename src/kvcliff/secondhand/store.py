@@ -1,6 +1,7 @@
 """results/imports/: one JSON file for each import, holding what was read from the original."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -42,6 +43,11 @@ class ImportedClaim(Claim):
     mean_gap: float | None = None
     bundle_id: Line | None = None
     last_run: Name | None = None
+    label: Line | None = None
+    facts: Line | None = None
+    dismissed: Line | None = None  # the runs that their owner left out, and why
+    gpu_failed_buffers: int | None = None
+    misread_as: Verdict | None = None  # by an earlier reader
     other_columns: dict[str, str] = {}  # of a table, by their headings in lower case
 
 
@@ -60,10 +66,13 @@ def checked_again(row: ImportedClaim, kind: str) -> ImportedClaim:
     if kind == "table":  # its note starts with the verdict as it was typed
         doubted = not _reads_as_a_pass((row.note or "").partition("; ")[0]) or fault_in(row.text or "")
         verdict = verdict or ("suspect" if doubted else None)
+    elif re.search(r"gave no output \([^)]*(?:crashed|hung|empty)", row.note or ""):  # from an archive
+        verdict = "flaky"
     if not verdict:
         return row
-    note = f"{row.note}; an earlier kvcliff misread this as `{row.verdict}`, so import the file again"
-    return row.model_copy(update={"verdict": verdict, "note": note})
+    said = (row.note or "").rstrip(".")
+    note = f"{said}; an earlier kvcliff misread this as `{row.verdict}`, so import the file again"
+    return row.model_copy(update={"verdict": verdict, "note": note, "misread_as": row.verdict})
 
 
 class Import(Frozen):
@@ -78,13 +87,15 @@ class Import(Frozen):
     reader: int = 1
 
     def claims(self) -> list[ImportedClaim]:
-        rows = self.rows if self.reader >= READER else [checked_again(row, self.kind) for row in self.rows]
+        rows = self.rows
+        if self.reader < READER:
+            return [checked_again(row, self.kind).completed(self.labels) for row in rows]
         places = [[row.target] if row.target else list(row.other_columns.values()) for row in rows]
         return [row.completed(each) for row, each in zip(rows, labels_for(places, self.labels), strict=True)]
 
     def replaces(self, other: "Import") -> bool:
         """Whether this is the same file read better, or the same rows with more labels."""
-        if not other.labels.items() <= self.labels.items():
+        if self.reader < READER or not other.labels.items() <= self.labels.items():
             return False
         if self.sha256 == other.sha256 and self.reader != other.reader:
             return self.reader > other.reader

@@ -1,6 +1,7 @@
 """What each column of one table holds, told from its heading and its values."""
 
 import dataclasses
+import re
 from dataclasses import dataclass
 
 from kvcliff.imports.reading import Unreadable, quoted
@@ -15,6 +16,12 @@ COUNTS = (
 )  # fmt: skip
 AMOUNTS = ("tokens_per_s", "ttft_s", "temperature")
 _REPEATABLE = ("note", "check", "error", "other")
+# Headings with a second meaning, and the values that show it: "pass 2", an error of 0.001, "turns: many".
+_MISFITS = {
+    "check": re.compile(r"[2-9]|[1-9]\d+"),
+    "error": re.compile(r"\d*[.,]\d+(?:e-?\d+)?|\de-\d+", re.IGNORECASE),
+    **dict.fromkeys(("fill", "turns", "ballast_mib"), re.compile(r".*[^\d,-].*")),
+}
 _OWN = {each.name for each in dataclasses.fields(Row)}
 
 
@@ -33,6 +40,8 @@ def _name(grid: Grid, index: int, meanings: list[str | None]) -> str | None:
         name = "capacity" if sized else "compile_cache" if "strategy" in meanings else "strategy"
     if name == "device" and "target" in meanings:
         return None if "device_model" in meanings else "device_model"
+    if name and name in _MISFITS and any(map(_MISFITS[name].fullmatch, cells)):
+        return None
     if name == "time_per_token":
         name = None if "tokens_per_s" in meanings else "tokens_per_s"
     if name in (*COUNTS, *AMOUNTS) and name != "ballast_mib" and units.is_foreign(name, heading, cells):
