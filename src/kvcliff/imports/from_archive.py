@@ -15,7 +15,8 @@ def _claim(entry: Entry) -> ImportedClaim:
         return entry.claim
     columns = {name: getattr(row, name) for name in ImportedClaim.model_fields if hasattr(row, name)}
     evidence = "planted" if row.evidence == "planted" else "imported"
-    return claim(None, **columns | {"evidence": evidence, "note": row.reason, "other_columns": {}})
+    columns |= {"evidence": evidence, "note": row.reason, "other_columns": {}}
+    return claim(None, **columns)
 
 
 def read(path: Path) -> Reading:
