@@ -21,7 +21,7 @@ from kvcliff.oracle.loading import ADVICE, failure
 # [heads, CHUNK, length], however long the text is.
 CHUNK = 256
 
-_PIECES = (8, 1, 4, 1)  # what a check reads onto its opening; the first piece crosses the turning point
+_PIECES = (8, 1, 1, 4)  # what a check reads onto its opening; the first piece crosses the turning point
 _OPENING = 8  # the first check's
 _TOLERANCE = 1e-3  # of the logits' standard deviation; fp32 rounding stays far below it
 
