@@ -9,7 +9,7 @@ import torch
 
 from support.coreai_bundles import asset_of, exported, logits_along
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:_check_is_size")]  # in coreai-torch
 
 IDS = np.random.default_rng(0).integers(0, 96, 40).tolist()
 

@@ -47,6 +47,9 @@ def test_the_asset_outweighs_the_name_and_its_form_outlives_it(tmp_path):
     write_probe(ProbeShape(layers=1), tmp_path / "source")
     exported(tmp_path / "source", tmp_path / "bundle", name="m_s1", query="dynamic", weights="int8")
     bundle = ready(tmp_path)
+    (tmp_path / "bundle").rename(tmp_path / "elsewhere")
+    assert bundle.form.shown == {"query": "one", "weights": "int8"}  # not fetched yet
+    (tmp_path / "elsewhere").rename(tmp_path / "bundle")
     assert bundle.form.shown == {"dtype": "fp32", "ops": "plain", "query": "dynamic", "weights": "int8"}
     assert bundle.form.assumed == {"state_writes": "per-layer"}
     shutil.rmtree(tmp_path / "bundle")

@@ -70,7 +70,7 @@ class Attention(nn.Module):
         return torch.cat([real * cos - imaginary * sin, imaginary * cos + real * sin], -1)
 
     def _attend(self, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        scores = (query * self.head_dim**-0.5) @ keys.transpose(2, 3)
+        scores: Tensor = (query * self.head_dim**-0.5) @ keys.transpose(2, 3)
         return scores.float().softmax(-1).to(query.dtype) @ values
 
 
@@ -78,15 +78,16 @@ class CausalAttention(Attention):
     """For any number of tokens, each of which sees only those before it."""
 
     def _split(self, projected: Tensor) -> Tensor:
-        return projected.unflatten(2, (projected.shape[2] // self.head_dim, self.head_dim)).transpose(1, 2)
+        heads = projected.shape[2] // self.head_dim
+        return torch.unflatten(projected, 2, (heads, self.head_dim)).transpose(1, 2)
 
     def _joined(self, heads: Tensor) -> Tensor:
         return heads.transpose(1, 2).flatten(2)
 
     def _attend(self, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         new, length = query.shape[2], keys.shape[2]
-        grouped = query.unflatten(1, (self.kv_heads, query.shape[1] // self.kv_heads))
-        scores = (grouped * self.head_dim**-0.5) @ keys.transpose(2, 3).unsqueeze(2)
+        grouped = torch.unflatten(query, 1, (self.kv_heads, query.shape[1] // self.kv_heads))
+        scores: Tensor = (grouped * self.head_dim**-0.5) @ keys.transpose(2, 3).unsqueeze(2)
         later = torch.arange(length) > torch.arange(length - new, length)[:, None]
         shares = scores.float().masked_fill(later, torch.finfo(torch.float32).min).softmax(-1)
         return (shares.to(query.dtype) @ values.unsqueeze(2)).flatten(1, 2)

@@ -60,7 +60,8 @@ def write_asset(source: Path, architecture: Architecture, options: dict[str, Any
     def trace(module: torch.nn.Module) -> torch.export.ExportedProgram:
         with torch.no_grad():
             traced = torch.export.export(module, example, dynamic_shapes=(query, length, capacity, capacity))
-        return traced.run_decompositions(coreai_torch.get_decomp_table())
+        lowered: torch.export.ExportedProgram = traced.run_decompositions(coreai_torch.get_decomp_table())
+        return lowered
 
     # RELEASE keeps stack traces, and with them this machine's paths, out of the asset.
     converter = coreai_torch.TorchConverter(mode=coreai_torch.TorchConverter.Mode.RELEASE)

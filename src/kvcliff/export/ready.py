@@ -3,7 +3,6 @@
 import contextlib
 import re
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -51,8 +50,9 @@ class ReadyBundle:
     project: Project
     origin: Origin
 
-    @cached_property
+    @property
     def form(self) -> ReadyForm:
+        """It may show more once a first run has fetched the bundle."""
         return ReadyForm(_shown_by_metadata(self._metadata) | self._shown_by_asset())
 
     @property
