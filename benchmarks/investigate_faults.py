@@ -327,6 +327,7 @@ def obstructed(scene: Scene) -> Fault:
         ("unbound", lambda t: t.probe is not None),
         ("unbound", lambda t: t.settings.ballast_mib > 0),
         ("crash", lambda t: t.settings.ballast_mib > 100),
+        ("crash", lambda t: t.settings.ballast_mib > 0),
         ("crash", lambda t: t.probe is not None),
         ("crash", lambda t: t.settings.compile_cache == "evicted"),
         ("unbound", lambda t: t.settings.compile_cache == "evicted"),

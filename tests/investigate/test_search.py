@@ -253,3 +253,10 @@ def test_a_size_that_only_the_matrix_ran_can_break_the_pattern():
     fault.evidence[REPORTED.at(3000)] = [Attempt("good")]
     diagnosis = fault.investigate(random.Random(0))
     assert diagnosis.monotone is False and "passes at 3000" in diagnosis.notes[0]
+
+
+def test_a_runner_that_crashes_on_any_ballast_shows_no_memory_pressure():
+    _, diagnosis = on_the_reported_model(
+        faults.sequence_dimension, 1700, obstacle=lambda t: "crash" if t.settings.ballast_mib else None
+    )
+    assert diagnosis.causes["memory-pressure"].status == "open"

@@ -101,7 +101,7 @@ def _follows_fill(book: Notebook, question: Question, edge: Edge) -> Findings:
             book.fails(elsewhere, "confirm the cause", times=3)
             why += f" But {edge.first_bad} pass in a cache of {other}, so the capacity matters too."
             return dict.fromkeys(SIZE_CAUSES, Finding("open", why, (*trials, elsewhere)))
-        if fails:
+        if fails and not book.may_be_another_fault(elsewhere, failing):
             why += f" They fail in a cache of {other} too."
             trials.append(elsewhere)
     return {

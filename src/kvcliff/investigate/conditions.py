@@ -36,7 +36,7 @@ def paired_finding(book: Notebook, cause: Cause, failing: Trial, paired: Trial) 
         return Finding("open", f"The paired cell {book.remark(paired)}.", (paired,))
     if not fails:
         return Finding("supported", f"{failing} fails, and {paired} passes.", (failing, paired))
-    if book.only_died(paired) and not book.only_died(failing):
+    if book.may_be_another_fault(paired, failing):
         why = f"The paired cell ({paired}) crashed or hung, which may be another fault."
         return Finding("open", why, (paired,))
     return Finding("excluded", f"It fails with {RIVAL[cause].without}.", (paired,))

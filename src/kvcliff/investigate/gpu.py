@@ -36,7 +36,7 @@ def weigh_readings(book: Notebook, by_ballast: Finding) -> Finding:
     if _separates(_ran_out, failing, passing):
         sign = "reports that the GPU ran out of memory"
     elif measured and _separates(lambda gpu: _ran_out(gpu) or is_over_limit(gpu), failing, passing):
-        sign = "is over the GPU's memory limit"
+        sign = "is over the GPU's memory limit or out of memory"
     else:
         status = by_ballast.status
         if status == "excluded" and _may_be_pressed(lowest[1], highest and highest[1]):

@@ -30,6 +30,8 @@ def press(book: Notebook, question: Question, passing: Trial, *, positions: int)
     small_mib = max(LEAST_SMALL_MIB, gap if question.shape else 0)
     small = _with_ballast(passing, small_mib)
     small_fails = book.fails(small, "does a small ballast move it too?", retry=False)
+    if small_fails and book.may_be_another_fault(small, question.at(question.bad)):
+        return Finding("open", f"{small} crashed or hung, which may be another fault.", (passing, small))
     if small_fails and _holds(book, passing, small):
         why = f"{passing} passes, and fails with only {small_mib} MiB of ballast."
         return Finding("supported", why, (passing, small))

@@ -81,8 +81,12 @@ class Notebook:
         return sum(attempt.outcome == outcome for attempt in self.attempts(trial))
 
     def only_died(self, trial: Trial) -> bool:
-        """Whether a failing trial has no output to show that its fault is the one under study."""
+        """Whether every failure of a failing trial is a crash or a hang."""
         return all(attempt.died for attempt in self.attempts(trial) if attempt.outcome == "bad")
+
+    def may_be_another_fault(self, trial: Trial, known: Trial) -> bool:
+        """Whether `trial` only crashed or hung, where the fault of `known` shows in its output."""
+        return self.only_died(trial) and not self.only_died(known)
 
     def remark(self, trial: Trial) -> str:
         """Why a trial decided nothing."""

@@ -57,10 +57,13 @@ class Variants:
 
     def _ahead_of_time(self) -> AheadOfTime | None:
         """As a variant in the config has it, or else for the phone that the target is."""
-        for spec in self.config.models.values():
-            if spec.variant_of == self.name and spec.bundle and spec.bundle.aot:
-                return spec.bundle.aot
         architecture = architecture_of(self.device_model)
+        platform = "iOS" if self.device_model.startswith(("iPhone", "iPad")) else "macOS"
+        for spec in self.config.models.values():
+            aot = spec.bundle.aot if spec.bundle and spec.variant_of == self.name else None
+            # An asset for iOS can crash a Mac.
+            if aot and aot.platform == platform and architecture in (None, aot.architecture):
+                return aot
         # The engine asks for frequent reshapes when it compiles on the device; only the place may differ.
         return AheadOfTime(architecture=architecture, expect_frequent_reshapes=True) if architecture else None
 
@@ -68,7 +71,8 @@ class Variants:
         if rival.key == "aot":
             return (
                 f"To try it, add a model with `variant_of: {self.name}` and `bundle: {{aot: {{architecture: "
-                "NAME}}` for this device, and run this again on a Mac with the Metal Toolchain."
+                "NAME, platform: iOS or macOS}}` for this device. Then run this again, on a Mac "
+                "with the Metal Toolchain."
             )
         return (
             "To try it, export the model's source with `bundle: {export: coreai, dtype: fp16}` and "
