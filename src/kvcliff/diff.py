@@ -41,6 +41,7 @@ class Build:
     last_run: str = ""
     is_current: bool = False
     dismissed: list[str] = field(default_factory=list)
+    notice: str | None = None  # why its passes may be stale
 
     @property
     def versions(self) -> dict[str, str]:
@@ -115,7 +116,7 @@ class Comparison:
             )
         if dismissed := [*old.dismissed, *new.dismissed]:
             notes.append(f"It does not count these dismissed runs: {'; '.join(dismissed)}.")
-        return notes
+        return notes + list(filter(None, [old.notice, new.notice]))
 
 
 def classify(old: Row | None, new: Row | None, rate: float = 1.0) -> CellChange:
@@ -153,7 +154,9 @@ def _could_hide(old: Row, new: Row, rate: float) -> str | None:
         return f"The new run ended after {new.tokens_read} tokens, before the place of the old fault."
     if old.impossible_speed and old.verdict != "corrupt" and new.tokens_per_s is None:
         return "The old speed was impossible, and the new run reported none."
-    if old.gpu_failed_buffers and new.gpu_failed_buffers is None:
+    if new.temperature and not old.is_placed and (new.tokens_read or 0) < (new.tokens or 0):
+        return f"The new sample ended after {new.tokens_read} tokens, and the old fault may have come later."
+    if (old.gpu_failed_buffers or old.gpu_error) and new.gpu_failed_buffers is None:
         return "The old run reported failed GPU work, and the new one could not see the GPU."
     rate = min(rate, _rate([old]))
     needed = math.ceil(math.log(_MISS_ODDS) / math.log(1 - rate)) if rate < 1 else 1
@@ -178,8 +181,9 @@ def builds(table: Table) -> list[Build]:
             (case.target, identity_key(case.identity)),
             Build(case.target, case.identity, min(started), is_current=case.target_is_current),
         )
+        build.notice = table.notices.get(case.target) if build.is_current else None
         build.first_run, build.last_run = min(build.first_run, *started), max(build.last_run, *started)
-        build.rows[case.model_facts.bundle_id, case.prompt_ids, case.settings] = entry.row
+        build.rows[case.model_facts.bundle_id, case.prompt_ids, case.settings, entry.row.evidence] = entry.row
     for row in (row for row in table.rows if row.dismissed):
         for build in found.values():
             if row.target == build.target and all(

@@ -74,12 +74,21 @@ class Row:
     gpu_allocated_bytes: int | None = None
     gpu_recommended_bytes: int | None = None
     gpu_failed_buffers: int | None = None
+    gpu_error: str | None = None
     other_columns: str | None = None  # of an imported table, where kvcliff has none for them: a JSON object
 
     @property
     def counts(self) -> bool:
         """Whether it speaks for or against its build. Ballast is our own doing."""
         return self.evidence == "measured" and self.verdict != "not-run" and not self.ballast_mib
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether its tokens show where it went wrong. A crash, or work that the GPU dropped, does not."""
+        return self.trusted_tokens is not None and self.trusted_tokens in (
+            self.onset,
+            self.tokens_read or None,
+        )
 
     @property
     def build_key(self) -> tuple[str | None, ...]:
@@ -123,6 +132,13 @@ class Table:
     @property
     def rows(self) -> list[Row]:
         return [entry.row for entry in self.entries]
+
+    @cached_property
+    def missed_controls(self) -> list[Row]:
+        """Today's planted faults that ran and were not caught."""
+        return [
+            each.row for each in self.entries if each.row.current and each.is_control and not each.is_caught
+        ]
 
     @cached_property
     def fingerprint(self) -> str:

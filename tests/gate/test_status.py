@@ -60,7 +60,9 @@ def test_a_healthy_device_is_fixed_and_no_more_is_said():
     assert status_and_size(document) == ("fixed", 4096)
     text = terminal_text(document)
     assert "sound up to 4096" in text and "needs no guard" not in text
-    assert "more than 4096 tokens" in text and "positions 2072 to 4071" in text
+    assert (
+        "more than 4096 tokens" in text and "at 4096, decoding at positions 152 to 189, 2072 to 4071" in text
+    )
 
 
 @pytest.mark.parametrize("prompt", [1, 3, 64, 190, 750])
@@ -240,3 +242,21 @@ def test_a_runner_with_no_second_turn_cannot_pass():
 def test_every_warm_run_comes_before_the_first_eviction():
     caches = [check.settings.compile_cache for check in CHECKS]
     assert "warm" not in caches[caches.index("evicted") :]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cell"),
+    [
+        (Fault("crash", sampled=True, reply=2000), {"temperature": 0.7, "tokens": 3000}),
+        (Fault(turns=5), {"turns": 5, "strategy": "growing"}),
+    ],
+)
+def test_a_larger_cache_is_not_blamed_for_what_no_smaller_one_was_asked(fault, cell):
+    assert status_and_size(gate(fault, cells=[{"capacity": 8192, "strategy": "growing"} | cell])) == (
+        "untested",
+        None,
+    )
+
+
+def test_a_crash_past_a_position_leaves_the_sizes_below_it():
+    assert status_and_size(gate(Fault("crash", position=2048))) == ("broken", 2048)

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from kvcliff.rows import Entry, Row, Table
 from kvcliff.tables.envelope import envelope, envelopes
+from support.tables import run, table_of
 
 
 def row(capacity, verdict="exact", **fields):
@@ -13,6 +14,7 @@ def row(capacity, verdict="exact", **fields):
         "model": "m", "target": "t", "os_build": "1", "evidence": "measured", "current": True, "reason": "",
         "strategy": "fixed", "bound_capacity": capacity, "prompt_tokens": 6, "tokens_read": capacity - 6,
         "shows_fault": fault, "proves_health": verdict in ("exact", "drift") and not fault,
+        "onset": fields.get("trusted_tokens", 0) if verdict == "corrupt" else None, "tokens": 16,
         "trusted_tokens": 0 if fault or verdict == "suspect" else None,
     }  # fmt: skip
     return Row(capacity=capacity, verdict=verdict, **usual | fields)
@@ -89,3 +91,9 @@ def test_it_is_a_size_that_passed_and_lies_below_every_failure(rows):
     passed = [each.capacity for each in rows if each.verdict in ("exact", "drift")]
     failed = [each.capacity for each in rows if each.verdict not in ("exact", "drift")]
     assert size is None or (size in passed and all(size < each for each in failed))
+
+
+@pytest.mark.parametrize(("control", "size"), [("corrupt", 19), ("exact", None), ("truncated", None)])
+def test_no_pass_counts_where_the_planted_fault_was_not_caught(tmp_path, control, size):
+    table = table_of(tmp_path, [run("exact"), run(control, target="control", planted=True)])
+    assert [each["max_tokens"] for each in envelopes(table)] == [size]

@@ -24,7 +24,7 @@ from kvcliff.reports import html
 from kvcliff.rows import Entry, Table
 from kvcliff.secondhand.decoding import decode
 from kvcliff.secondhand.store import ORIGINALS, read_imports, write_import
-from kvcliff.tables.publish import SNAPSHOT_NAME, stored_table, table_files
+from kvcliff.tables.publish import SNAPSHOT_NAME, gate_files, stored_snapshot, stored_table, table_files
 
 _LIBRARIES = ("coreai-core", "coreai-torch", "dvc", "snakemake", "tokenizers", "torch", "transformers")
 
@@ -69,12 +69,14 @@ class Staging:
         put(copy.root / "environment.json", _json(_environment(records)))
         for path in selection.oracle_files():  # numbers, under names that are hashes of them
             put(copy.oracle / path.relative_to(self._source.oracle), path.read_bytes())
-        _, diagnoses, gates = map(self._write_documents, ("pins", "diagnosis", "gate"))
+        _, diagnoses = map(self._write_documents, ("pins", "diagnosis"))
         if selection.os_build is None:
             self._write_imports()
         table = stored_table(copy)
-        report = html.render(table, self._pieces(), Ledger(copy.ledger).log, diagnoses, gates)
-        for name, text in (table_files(table) | {"report.html": report}).items():
+        gates = gate_files(copy, stored_snapshot(copy), table)
+        answers = list(map(json.loads, gates.values()))
+        report = html.render(table, self._pieces(), Ledger(copy.ledger).log, diagnoses, answers)
+        for name, text in (table_files(table) | gates | {"report.html": report}).items():
             put(copy.results / name, text)
         return table
 

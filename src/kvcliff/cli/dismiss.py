@@ -23,4 +23,4 @@ def command(
     print(for_terminal(f"Dismissed run {run_id}: {answer['run']['why']}"))
     for row in answer["changed"]:
         print(for_terminal(f"  {row['cell']} on {row['target']}: {row['old']} -> {row['new']}"))
-    print("Its cell runs again the next time that it is asked for.")
+    print("If the cell now lacks an attempt, it runs again the next time that it is asked for.")

@@ -25,7 +25,7 @@ def command(
     ] = [2048, 4096],  # noqa: B006
     long_tokens: Annotated[int, typer.Option(min=1, help="The length of the long run.")] = 1024,
     temperature: Annotated[float, typer.Option(help="Of the sampled runs.")] = 0.7,
-    tokens: Annotated[int, typer.Option(min=2, help="The length of every other run.")] = 24,
+    tokens: Annotated[int, typer.Option(min=2, help="The length of the short runs.")] = 24,
     safe_capacity: Annotated[
         int | None, typer.Option(min=1, help="A size to test for the envelope; by default half the smallest.")
     ] = None,

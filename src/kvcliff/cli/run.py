@@ -24,6 +24,8 @@ def command(
     ] = None,
 ) -> None:
     """Run the study: `snakemake --cores 4`, with any further arguments."""
+    if fail_on and {"-n", "--dry-run", "--dryrun"} & {*context.args}:
+        raise KvcliffError("--fail-on judges a run, and a dry run makes none. Leave out one of the two.")
     project = Project()
     if project.config.exists():
         link_programs(project)

@@ -11,7 +11,6 @@ from kvcliff.reports import labels
 from kvcliff.rows import Entry, Table
 from kvcliff.tables.builds import Build, measured_by_build
 from kvcliff.tables.envelope import envelope_of
-from kvcliff.tables.problems import missed_controls
 
 if TYPE_CHECKING:
     from kvcliff.gate.driver import Gate
@@ -39,12 +38,12 @@ def answer(question: GateQuestion, table: Table, obstacle: str | None = None) ->
             "current": _is_current(entries) if entries else build == asked,
             "status": answers[build].status,
             "faulty_cells": len(answers[build].faults),
-            **envelope_of(entries),
+            **envelope_of(entries, table.missed_controls),
         }
         for build, entries in builds.items()
     }
     now = answers[asked] if asked else Assessment("untested", obstacle or "")
-    envelope = envelope_of(builds[asked]) if asked else None
+    envelope = envelope_of(builds[asked], table.missed_controls) if asked else None
     return {
         "format": FORMAT,
         **(asked._asdict() if asked else dict.fromkeys(Build._fields)),
@@ -102,12 +101,11 @@ def _assessed(
         if found.status == "broken":
             return replace(found, summary=f"{found.summary} {obstacle}")
         return replace(found, status="untested", summary=obstacle)
-    missed = (
-        row for row in missed_controls(table) if row.bundle_id == question.bundle_id and row.proves_health
-    )
-    if found.status == "fixed" and (control := next(missed, None)):
+    bundles = {each.row.bundle_id for each in entries}
+    missed = next((row for row in table.missed_controls if row.bundle_id in bundles), None)
+    if found.status == "fixed" and missed:
         summary = (
-            f"The planted fault of target {control.target} passed, so no pass of this bundle can be trusted."
+            f"The planted fault of {missed.target} came out {missed.verdict}, so no pass can be trusted."
         )
         return replace(found, status="untested", summary=summary)
     return found
@@ -172,11 +170,27 @@ def _not_tried(question: GateQuestion, checks: Sequence[Check]) -> Iterator[str]
         yield f"{strategy} caches, which the runner does not declare"
     if all(check.settings.compile_cache == "warm" for check in required):
         yield "a fresh compile, as the runner has no compile cache to evict"
-    decoded = furthest(check for check in required if not check.settings.fill)
-    if decoded <= (last := largest - criteria.tokens - 1):
-        yield f"decoding at positions {decoded} to {last}, which were only read as a prompt"
+    for capacity in criteria.capacities:
+        spans = [
+            (each.prompt_tokens(prompt), each.settings.tokens)
+            for each in required
+            if each.settings.capacity == capacity
+        ]
+        if gaps := ", ".join(_gaps(spans)):
+            yield f"at {capacity}, decoding at positions {gaps}, which were only read as a prompt"
+    if len(abilities.strategies) > 1:
+        yield f"in a fixed cache, a second turn or a reply of over {criteria.tokens} tokens"
     sampled = furthest(check for check in required if check.settings.temperature)
     yield f"sampling past {sampled} tokens, or at another temperature than {criteria.temperature:g}"
     turned = furthest(check for check in required if check.settings.turns > 1)
     yield f"a second turn past {turned} tokens, or a third turn"
     yield "other prompts and prompt lengths, and enough repeats to show a rare fault"
+
+
+def _gaps(spans: Sequence[tuple[int, int]]) -> Iterator[str]:
+    """What lies between spans of positions, each given by its start and its length."""
+    reached = min(start for start, _ in spans)
+    for start, length in sorted(spans):
+        if start > reached:
+            yield f"{reached} to {start - 1}"
+        reached = max(reached, start + length)

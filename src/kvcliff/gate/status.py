@@ -35,7 +35,9 @@ class Assessment:
 
 def assess(checks: Sequence[Check], prompt_ids: tuple[int, ...], entries: Sequence[Entry]) -> Assessment:
     """`entries` are all that was measured of one bundle on one build: any fault in them counts."""
-    counted = list({each.row.cell_key: each for each in entries if each.row.counts}.values())
+    # Two models with one bundle share their runs, and may judge them differently. The worse view stands.
+    worst_last = sorted(entries, key=lambda each: (each.row.shows_fault, not each.row.proves_health))
+    counted = list({each.row.cell_key: each for each in worst_last if each.row.counts}.values())
     outcomes = [_outcome(check, prompt_ids, counted) for check in checks]
     required = [each for each in outcomes if each.check.kind != "envelope"]
     sizes = sorted({each.check.settings.capacity for each in required})
@@ -135,7 +137,7 @@ def _guard(required: Sequence[Outcome], prompt_tokens: int) -> tuple[int | None,
     def is_held(each: Outcome) -> bool:
         settings = each.check.settings
         if settings.capacity <= cap:
-            return not each.shortfall or each.check.kind == "long"
+            return not each.shortfall or each.verdict == "drift"  # right, if not exact enough for `fixed`
         too_long = each.check.prompt_tokens(prompt_tokens) + settings.tokens > cap
         return each.verdict == "capped" or (too_long and each.verdict == "refused")
 

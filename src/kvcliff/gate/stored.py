@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from datetime import UTC, datetime
 
 from kvcliff.files import safe_name
@@ -61,6 +61,14 @@ def keep_questions_of_older_answers(project: Project, table: Table) -> None:
                 compile_cache=any(case.settings.compile_cache == "evicted" for case in cases),
             )
             _pin(project, question)
+            path.unlink()
+
+
+def remove_other_answers(project: Project, kept: Collection[str]) -> None:
+    """A derived answer under a former name would go stale."""
+    for path in (project.results / FOLDER).glob("*.json"):
+        if f"{FOLDER}/{path.name}" not in kept and b'"ledger":' in path.read_bytes():
+            path.unlink()
 
 
 def _renamed(question: GateQuestion, snapshot: Snapshot) -> GateQuestion:

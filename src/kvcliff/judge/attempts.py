@@ -61,8 +61,7 @@ def weigh(record: Record, finding: Finding, case: Case) -> Attempt:
         if doubt:
             verdict, reason = "plausible", f"{reason}, but {doubt}"
     if failure := _gpu_failure(record):
-        # Work that the GPU dropped may lie anywhere, whatever the tokens look like.
-        verdict, reason, finding = "corrupt", f"{failure}; {reason}", finding._replace(onset=0)
+        verdict, reason = "corrupt", f"{failure}; {reason}"
     return Attempt(verdict, reason, record, finding, symptom, confirmed=doubt is None)
 
 

@@ -11,7 +11,7 @@ from kvcliff.judge.case import PASSING, Verdict
 from kvcliff.judge.findings import Finding
 from kvcliff.records import Record
 
-_FAULTS: frozenset[Verdict] = frozenset({"corrupt", "crashed", "hung", "truncated"})
+FAULTS: frozenset[Verdict] = frozenset({"corrupt", "crashed", "hung", "truncated"})
 
 
 class Attempt(NamedTuple):
@@ -27,7 +27,7 @@ class Attempt(NamedTuple):
 
     @property
     def faulty(self) -> bool:
-        return self.verdict in _FAULTS or self.too_fast
+        return self.verdict in FAULTS or self.too_fast
 
     @property
     def sound(self) -> bool:
@@ -49,8 +49,9 @@ def trusted_tokens(attempts: Sequence[Attempt]) -> int | None:
     """How many tokens come before the earliest fault or doubt. None where there is neither."""
 
     def trusted(attempt: Attempt) -> int:
-        if attempt.too_fast or attempt.finding is None:
-            return 0
+        gpu = attempt.record.gpu
+        if attempt.too_fast or attempt.finding is None or (gpu and gpu.failed):
+            return 0  # dropped work may lie anywhere, whatever the tokens look like
         if attempt.verdict == "truncated":
             return len(attempt.record.token_ids)
         known = (attempt.finding.onset, attempt.finding.first_divergence)

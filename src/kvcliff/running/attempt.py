@@ -17,7 +17,7 @@ from kvcliff.processes import Ending, describe_exit, last_lines, supervise
 from kvcliff.project import Project
 from kvcliff.protocol import Request, Result
 from kvcliff.records import Cell, Frozen, Identity, ModelFacts, Record, TargetFacts
-from kvcliff.redact import redact, redact_values
+from kvcliff.redact import private_values, redact, redact_values
 from kvcliff.running.bundles import Recipe, prepare
 from kvcliff.running.probing import TargetState, probe_command
 from kvcliff.running.spool import Spool, Ticket
@@ -62,6 +62,8 @@ def attempt(project: Project, task: RunTask) -> Outcome:
             ticket = _run(project, task, spool, lock)
             if obstacle := _obstacle_after(project, task, spool, ticket, before):
                 return obstacle
+        if isinstance(result := spool.read_result(ticket.run_id), Result):
+            before = before.model_copy(update={"private": (*before.private, *private_values(result.details))})
         log = redact(spool.read_log(), before.private)
         record = ledger.add(_record(task, ticket, spool, log, before), log)
         spool.clear()

@@ -1,23 +1,25 @@
 """The safe envelope: history + prompt + reply may take at most this many tokens."""
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kvcliff.rows import Entry, Row, Table
 from kvcliff.tables.builds import measured_by_build
 
-Mode = frozenset[tuple[str, object]]
-_MOSTLY = 7 / 8
+_PROMPT_SHARE = 7 / 8  # a run with so much of its length in the prompt tests the prompt
 
 
 def envelopes(table: Table) -> list[dict[str, Any]]:
     """One for each bundle, target, device and build that has measured rows, under each of its names."""
     found = []
     for build, entries in measured_by_build(table.entries).items():
-        names = [name for name, bundle in table.bundles.items() if bundle == build.bundle_id]
+        names: list[str | None] = [
+            name for name, bundle in table.bundles.items() if bundle == build.bundle_id
+        ]
         current = bool(names) and entries[0].row.current_build
-        figures = envelope_of(entries)
+        figures = envelope_of(entries, table.missed_controls)
         found += [
             {**build._asdict(), "model": name, "current": current, **figures}
             for name in names or [build.model]
@@ -25,10 +27,12 @@ def envelopes(table: Table) -> list[dict[str, Any]]:
     return found
 
 
-def envelope_of(entries: Sequence[Entry]) -> dict[str, Any]:
-    """Of one build's entries, with what its runner can do."""
+def envelope_of(entries: Sequence[Entry], missed_controls: Sequence[Row] = ()) -> dict[str, Any]:
+    """Of one build's entries. No pass counts for a bundle on which a planted fault was not caught."""
     grows = any("growing" in each.case.abilities.strategies for each in entries if each.case)
-    return envelope([each.row for each in entries], grows=grows)
+    blind = {row.bundle_id for row in missed_controls}
+    rows = [each.row for each in entries if not (each.row.proves_health and each.row.bundle_id in blind)]
+    return envelope(rows, grows=grows)
 
 
 def envelope(rows: Sequence[Row], *, grows: bool = True) -> dict[str, Any]:
@@ -67,16 +71,19 @@ def limits(rows: Sequence[Row]) -> Iterator[tuple[int, Row]]:
     passes = [row for row in rows if row.proves_health]
     doubtful = [row for row in rows if row.trusted_tokens is not None and not row.proves_health]
     blamed: list[Row] = []  # their capacity is to blame, and explains what fails in the same way above it
-    for row in sorted(doubtful, key=lambda row: (fault_size(row), len(_mode(row)), position(row))):
+    for row in sorted(doubtful, key=lambda row: (fault_size(row), _demands(row), position(row))):
+        smaller = fault_size(row) - 1
         if row.dynamic_cache:
             yield _by_position(row, passes), row
-        elif any(_mode(each) <= _mode(row) and position(each) <= position(row) for each in blamed):
-            yield fault_size(row) - 1, row
-        elif _smaller_caches_got_through(row, passes):
-            blamed.append(row)
-            yield fault_size(row) - 1, row
+        elif any(_asks_no_more(each, row) and position(each) <= position(row) for each in blamed):
+            yield smaller, row
+        elif not (cleared := _cleared_by_smaller_caches(row, passes)):
+            yield min(smaller, _by_position(row, passes)), row
+        elif not row.is_placed and cleared < (row.prompt_tokens or 0) + (row.tokens or 0):
+            yield min(smaller, cleared), row  # it may have struck further on than they got
         else:
-            yield min(fault_size(row) - 1, _by_position(row, passes)), row
+            blamed.append(row)
+            yield smaller, row
 
 
 def reach(row: Row) -> int:
@@ -99,32 +106,42 @@ def _size(row: Row) -> int:
     return reach(row) if row.dynamic_cache else row.bound_capacity or 0
 
 
-def _mode(row: Row) -> Mode:
-    """What a fault may depend on, apart from sizes."""
-    mode = {
-        "strategy": row.strategy,
-        "evicted": row.compile_cache == "evicted",
-        "sampled": bool(row.temperature),
-        "turns": (row.turns or 1) > 1,
-        "engine": row.engine,
-    }
-    return frozenset((name, value) for name, value in mode.items() if value)
+def _demands(row: Row) -> tuple[bool, float, int]:
+    return row.compile_cache == "evicted", row.temperature or 0, row.turns or 1
 
 
-def _smaller_caches_got_through(failed: Row, passes: Sequence[Row]) -> bool:
-    """In the same mode, they took as long a prompt, gave as long a reply and decoded at the same position."""
-    size, mode, onset, at = fault_size(failed), _mode(failed), failed.trusted_tokens or 0, position(failed)
-    alike = [row for row in passes if _size(row) < size and mode <= _mode(row)]
-    return (
+def _asks_no_more(row: Row, other: Row) -> bool:
+    """Apart from sizes, whatever `row` does that could bring a fault out, `other` does too."""
+    same_path = (row.strategy, row.engine) == (other.strategy, other.engine)
+    return same_path and all(map(operator.le, _demands(row), _demands(other)))
+
+
+def _cleared_by_smaller_caches(failed: Row, passes: Sequence[Row]) -> int:
+    """How far like runs got in smaller caches, or 0 unless they took as long a prompt, gave as long a
+    reply and decoded at the failure's position."""
+    onset, at = failed.trusted_tokens or 0, position(failed)
+    alike = [
+        row
+        for row in passes
+        if _size(row) < fault_size(failed)
+        and _asks_no_more(failed, row)
+        and bool(row.temperature) == bool(failed.temperature)
+    ]
+    got_through = (
         any((row.prompt_tokens or 0) >= (failed.prompt_tokens or 0) for row in alike)
         and any((row.tokens_read or 0) > onset for row in alike)
         and (not onset or any((row.prompt_tokens or 0) <= at < reach(row) for row in alike))
     )
+    return max(map(reach, alike)) if got_through else 0
 
 
 def _by_position(failed: Row, passes: Sequence[Row]) -> int:
-    """A wrong first token may come from anywhere in the prompt, so only shorter prompts clear a part."""
+    """The limit that a failure sets if it would strike a cache of any size.
+
+    A wrong first token after a prompt of 2000 may come from any prompt over 128. Decoding up to 1500 does
+    not rule that out; a prompt of 1000 that passed rules it out up to 1000.
+    """
     if failed.trusted_tokens:
         return position(failed)
-    prompts = (reach(row) for row in passes if (row.prompt_tokens or 0) >= _MOSTLY * reach(row))
+    prompts = (reach(row) for row in passes if (row.prompt_tokens or 0) >= _PROMPT_SHARE * reach(row))
     return max((each for each in prompts if each <= position(failed)), default=0)

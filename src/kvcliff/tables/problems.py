@@ -5,7 +5,7 @@ from typing import Literal
 from kvcliff.planning.planner import unavailable
 from kvcliff.planning.snapshot import Snapshot
 from kvcliff.reports import labels
-from kvcliff.rows import Row, Table
+from kvcliff.rows import Table
 
 
 def problems_of(snapshot: Snapshot, table: Table) -> list[str]:
@@ -20,17 +20,13 @@ def problems_of(snapshot: Snapshot, table: Table) -> list[str]:
             runnable = [(each, row) for each, row in own if each.key]
             done = sum(row.verdict != "not-run" and not each.note for each, row in runnable)
             problems.append(f"{notes[0]} Run again; {done} of {len(runnable)} cells are done.")
-    for row in missed_controls(table)[:1]:
+    for row in table.missed_controls[:1]:
         problems.append(
             f"The control ({row.target}: {labels.cell(row)}) came out {row.verdict}, but a planted fault "
             "must be corrupt. Do not trust this run's passes: check the fault, the model's `precision` and "
             "the `judge` section."
         )
     return problems
-
-
-def missed_controls(table: Table) -> list[Row]:
-    return [each.row for each in table.entries if each.row.current and each.is_control and not each.is_caught]
 
 
 def failure_of(table: Table, level: Literal["fault", "unproven"]) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 from kvcliff import secondhand
 from kvcliff.errors import KvcliffError
 from kvcliff.files import listing, write_atomic, write_once
-from kvcliff.gate.stored import gate_answers, keep_questions_of_older_answers
+from kvcliff.gate.stored import gate_answers, keep_questions_of_older_answers, remove_other_answers
 from kvcliff.ledger import Ledger
 from kvcliff.locks import held
 from kvcliff.oracle.store import PUBLISHED, OracleStore, reference_name
@@ -71,8 +71,9 @@ def gate_files(project: Project, snapshot: Snapshot, table: Table) -> dict[str, 
 
 
 def report_of(project: Project, table: Table) -> str:
-    findings = (_documents(project.results / name) for name in ("diagnosis", "gate"))
-    return html.render(table, pieces_in(project), Ledger(project.ledger).log, *findings)
+    diagnoses = _documents(project.results / "diagnosis")
+    gates = list(gate_answers(project, stored_snapshot(project), table).values())
+    return html.render(table, pieces_in(project), Ledger(project.ledger).log, diagnoses, gates)
 
 
 def _documents(folder: Path) -> list[dict[str, Any]]:
@@ -100,9 +101,7 @@ def publish(project: Project, snapshot: Snapshot) -> Summary:
             **gate_files(project, snapshot, table),
         }
         write_once(project.results / ".gitattributes", _MERGE_RULES)
-        for path in (project.results / "gate").glob("*.json"):
-            if f"gate/{path.name}" not in files:
-                path.unlink()  # an answer under a former name would go stale
+        remove_other_answers(project, files)
         for name, text in files.items():
             write_atomic(project.results / name, text.encode(errors="replace"))
         keep_pieces(project, table)

@@ -77,7 +77,7 @@ def _place(slot: Slot) -> dict[str, Any]:
 def _not_run(slot: Slot, snapshot: Snapshot) -> Entry:
     place = _place(slot)
     model, target = snapshot.models.get(slot.cell.model), snapshot.targets.get(slot.cell.target)
-    facts = slot.dismissed[-1].model_facts if slot.dismissed else model and model.facts
+    facts = slot.dismissed[-1].model_facts if slot.dismissed else model.facts if model else None
     if slot.dismissed:
         reason = f"Every attempt was dismissed: {place['dismissed']}."
     else:
@@ -88,7 +88,7 @@ def _not_run(slot: Slot, snapshot: Snapshot) -> Entry:
         evidence=None,
         reason=(slot.planned and slot.planned.note) or reason,
         precision=model.precision if model else None,
-        variant_of=(facts and facts.variant_of) or (target and target.facts.variant_of),
+        variant_of=(facts.variant_of if facts else None) or (target.facts.variant_of if target else None),
         bundle_id=facts.bundle_id if facts else None,
         current_bundle=facts is not None and facts.bundle_id in snapshot.bundles.values(),
         cell_key=slot.planned.key if slot.planned else slot.dismissed[-1].cell_key,
@@ -103,7 +103,8 @@ def _judged(slot: Slot, case: Case, judgement: Judgement, bundles: Mapping[str, 
         reason += f" Only {repeats_done} of {slot.cell.repeats} repeats have run."
     if slot.dismissed:
         reason += f" Dismissed, and not counted: {place['dismissed']}."
-    gpu = shown.gpu or _UNSEEN_GPU
+    failed = (record.gpu for record in case.records if record.gpu and record.gpu.failed)
+    gpu = next(failed, shown.gpu) or _UNSEEN_GPU
     row = Row(
         **place,
         **{name: _rounded(getattr(judgement, name)) for name in _JUDGED_COLUMNS},
@@ -126,6 +127,7 @@ def _judged(slot: Slot, case: Case, judgement: Judgement, bundles: Mapping[str, 
         gpu_allocated_bytes=gpu.allocated_bytes,
         gpu_recommended_bytes=gpu.recommended_bytes,
         gpu_failed_buffers=gpu.failed_buffers,
+        gpu_error=gpu.first_error,
     )
     return Entry(row, case, judgement, dismissed=slot.dismissed)
 

@@ -86,6 +86,9 @@ def context(table: Table) -> list[str]:
     lines = []
     if waiting := [row for row in table.rows if row.verdict == "not-run" and row.current]:
         lines.append(f"Not run: {counted(len(waiting), 'cell')} on {_names(row.target for row in waiting)}.")
+    if passes := [row for row in table.rows if row.counts and row.proves_health and row.current_build]:
+        longest = max((row.prompt_tokens or 0) + (row.tokens_read or 0) for row in passes)
+        lines.append(f"The longest run that passed filled {counted(longest, 'position')}.")
     if dismissed := [row.dismissed for row in table.rows if row.dismissed and row.current_build]:
         lines.append(f"Dismissed, and not counted: {'; '.join(dict.fromkeys(dismissed))}.")
     lines += table.notices.values()

@@ -88,7 +88,11 @@ def data(
 ) -> dict[str, Any]:
     def urgency(cell: int) -> tuple[bool, int, bool]:
         row = entries[cell].row
-        return entries[cell].case is None, _URGENCY[legend.tone(row.verdict)], not row.current
+        return (
+            entries[cell].case is None,
+            _URGENCY[legend.tone(row.verdict, row.impossible_speed)],
+            not row.current,
+        )
 
     def log_place(record: Record) -> int | None:
         return logs.place(record.log_sha256 or record.run_id, lambda: _shortened(log_of(record)))

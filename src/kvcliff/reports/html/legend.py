@@ -1,6 +1,7 @@
 """How verdicts and evidence look. Each has a sign and a word, so no meaning rests on colour."""
 
 from kvcliff.judge.case import PASSING
+from kvcliff.judge.proof import FAULTS
 
 _VERDICTS = {
     "exact": ("✓", "every token equals the fp32 oracle's"),
@@ -27,9 +28,7 @@ EVIDENCE = {
 }
 
 
-def tone(verdict: str | None) -> str:
-    if verdict in PASSING:
-        return "good"
-    if verdict in (None, "not-run"):
-        return "idle"
-    return "bad" if verdict in ("corrupt", "flaky", "crashed", "hung") else "doubt"
+def tone(verdict: str | None, impossible_speed: bool = False) -> str:
+    if impossible_speed or verdict in {*FAULTS, "flaky"}:
+        return "bad"
+    return "good" if verdict in PASSING else "idle" if verdict in (None, "not-run") else "doubt"
