@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import calendar
 import contextlib
 import plistlib
 import re
 import shutil
-from datetime import UTC, datetime
+import time
+from datetime import datetime
 from pathlib import Path
 
 from kvcliff.apple.builds import Build, load_build
@@ -77,7 +79,7 @@ def _xcode() -> Json:
 def _signing(build: Build | None) -> Json:
     """A built app needs a profile that has not expired; one still to be built needs a certificate."""
     if build and (expiry := _expiry(Path(build.product))):
-        if expiry > datetime.now(UTC):
+        if calendar.timegm(expiry.timetuple()) > time.time():
             return _check("signing", True, f"the app is signed until {expiry:%Y-%m-%d}")
         return _check("signing", False, f"It expired on {expiry:%Y-%m-%d}. Run `kvcliff setup ios`.")
     try:
@@ -95,8 +97,8 @@ def _signing(build: Build | None) -> Json:
 
 
 def _expiry(app: Path) -> datetime | None:
-    """A profile is a property list inside a signature."""
+    """In UTC. A profile is a property list inside a signature."""
     profile = app / "embedded.mobileprovision"
     found = re.search(rb"<\?xml.*</plist>", profile.read_bytes(), re.DOTALL) if profile.exists() else None
     expiry: datetime | None = plistlib.loads(found[0]).get("ExpirationDate") if found else None
-    return expiry and expiry.replace(tzinfo=UTC)
+    return expiry

@@ -52,8 +52,8 @@ def _with_key(text: str, model: str, key: str, value: str) -> str:
     return f"{text[:start]}{key}: {value}{text[start + len(was) :]}{newline}{note}"
 
 
-def _entries(node: yaml.Node) -> dict[str, tuple[yaml.Node, yaml.CollectionNode]]:
-    return {key.value: (key, value) for key, value in node.value}
+def _entries(node: yaml.Node | None) -> dict[str, tuple[yaml.Node, yaml.CollectionNode]]:
+    return {key.value: (key, value) for key, value in node.value} if node else {}
 
 
 def _end(node: yaml.Node) -> int:
