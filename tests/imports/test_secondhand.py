@@ -24,6 +24,10 @@ def test_the_published_rows_of_the_default_study(tmp_path):
     models = {name: model.bytes_per_token for name, model in config.models.items()}
     targets = {name: target.bandwidth_gb_s for name, target in config.targets.items()}
     rows = [entry.row for entry in secondhand.entries(config.reported, tmp_path, models, targets)]
+    rows, other_models = rows[:9], rows[9:]
+    assert [(row.bound_capacity, row.verdict, row.evidence) for row in other_models] == [
+        (4096, "plausible", "reported")
+    ] * 3
     assert [(row.target, row.bound_capacity, row.verdict, row.impossible_speed) for row in rows] == [
         ("iphone", 256, "plausible", False),
         ("iphone", 256, "plausible", False),

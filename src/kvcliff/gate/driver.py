@@ -119,7 +119,8 @@ class Gate:
         if spec.oracle:
             return (
                 f"The gate needs the oracle's weights, and model {self.model} has only a published oracle. "
-                "Give the gate a model that has a `source` and no `oracle`."
+                f"Run `kvcliff setup oracle --model {self.model}`: it gets them, and asks before it trusts "
+                "any code of the model's."
             )
         if target_facts(self.lab.config.targets[self.target], self.state).planted:
             return f"Target {self.target} is planted or simulated, and only measured runs can pass the gate."
