@@ -83,6 +83,11 @@ class Row:
         return self.evidence == "measured" and self.verdict != "not-run" and not self.ballast_mib
 
     @property
+    def counts_today(self) -> bool:
+        """Whether it counts for a bundle and a build that the study has now, in the matrix or not."""
+        return self.counts and (self.current or (self.current_build and self.current_bundle))
+
+    @property
     def is_placed(self) -> bool:
         """Whether its tokens show where it went wrong. A crash, or work that the GPU dropped, does not."""
         return self.trusted_tokens is not None and self.trusted_tokens in (

@@ -1,6 +1,7 @@
 import pytest
 
 from kvcliff import diff
+from kvcliff.records import TargetFacts
 from support.tables import run, table_of
 
 
@@ -135,3 +136,10 @@ def test_builds_by_their_labels(compare):
         run("exact", runtime="1 (def)", label="b9222"),
     ]
     assert compare(records, "6441", "9222") == compare(records, "b6441") == {"fixed": [2048]}
+
+
+def test_a_smaller_cache_or_a_simulation_fixes_nothing(compare):
+    rounded_up = run("corrupt", 1500).model_copy(update={"bound_capacity": 2048})
+    assert compare([rounded_up, run("exact", 1500, os_build="24A2")]) == {"untested": [1500]}
+    simulated = run("exact", os_build="24A2").model_copy(update={"target_facts": TargetFacts(planted=True)})
+    assert compare([run("corrupt"), simulated]) == {"untested": [2048, 2048]}

@@ -260,3 +260,9 @@ def test_a_larger_cache_is_not_blamed_for_what_no_smaller_one_was_asked(fault, c
 
 def test_a_crash_past_a_position_leaves_the_sizes_below_it():
     assert status_and_size(gate(Fault("crash", position=2048))) == ("broken", 2048)
+
+
+def test_with_a_dynamic_cache_a_crash_further_on_leaves_what_was_filled():
+    cell = {"capacity": 8192, "strategy": "growing", "tokens": 6000}
+    document = gate(Fault("crash", position=5000), cells=[cell], abilities=Abilities(dynamic=True))
+    assert status_and_size(document) == ("fixed", 4096) and document["faults"]

@@ -170,7 +170,8 @@ class History:
         """Whether an app that keeps within so many tokens can meet it."""
         grows = "growing" in self.abilities.strategies
         bound = 1 << (tokens - 1).bit_length() if grows and tokens else tokens
-        reach = max(fault.position, fault.decoded or 0, fault.prompt, fault.reply)
+        reply_ends = fault.reply and len(self.lab.prompts["p"]) + fault.reply
+        reach = max(fault.position, fault.decoded or 0, fault.prompt, reply_ends)
         return (
             tokens > reach
             and bound >= fault.capacity
@@ -189,7 +190,7 @@ class History:
             failure_of(table, "unproven")
         ):
             yield "JUnit, the table and --fail-on unproven disagree"
-        if not self.lab.device.clamp and bool(bad) != bool(failure_of(table, "fault")):
+        if not self.lab.device.clamp and bool(struck) != bool(failure_of(table, "fault")):
             yield "--fail-on fault is wrong"
         if struck and any(words in sentence(table.rows) for words in ("token-exact", "no fault", "Nothing")):
             yield f"the report says: {sentence(table.rows)}"

@@ -20,7 +20,7 @@ def command(
     context: typer.Context,
     fail_on: Annotated[
         Literal["fault", "unproven"] | None,
-        typer.Option(help="Exit 1 if a cell of the matrix shows a fault, or if one does not prove health."),
+        typer.Option(help="Exit 1 if today's builds show a fault, or if a cell does not prove health."),
     ] = None,
 ) -> None:
     """Run the study: `snakemake --cores 4`, with any further arguments."""

@@ -149,9 +149,13 @@ def _doubt(entries: Sequence[Entry], size: int) -> str | None:
     if (envelope_of(entries)["max_tokens"] or 0) >= size:
         return None
     limit, row = min(limits([each.row for each in entries]), key=lambda each: each[0], default=(size, None))
-    if row is None or limit >= size:
+    if row is None:
         return f"no run that passed filled {size} positions."
     entry = next(each for each in entries if each.row is row)
+    if limit >= size:
+        return (
+            f"a cache that grows to {size} tokens may double as far as {label(entry)}. Gate a power of two."
+        )
     if row.shows_fault:
         return (
             f"{label(entry)} went wrong where no run of a smaller cache has been, so its capacity may not be "

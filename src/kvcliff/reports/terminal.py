@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from kvcliff.reports.escape import for_terminal
+from kvcliff.reports.labels import cell, counted
 from kvcliff.reports.sections import cache_words, not_run, sections, speed_words, words
 from kvcliff.rows import Row, Table
 
@@ -28,6 +29,12 @@ def render(table: Table) -> str:
             for row in failing[:_MOST_REASONS]
         ]
         lines.append("")
+    if beyond := [row for row in rows if row.counts_today and row.shows_fault and not row.current]:
+        first = min(beyond, key=lambda row: row.capacity or 0)
+        lines.append(
+            f"Outside the matrix, today's builds show a fault in {counted(len(beyond), 'cell')}, such as "
+            f"{cell(first)} on {first.target}."
+        )
     waiting = Counter(row.reason for row in not_run(rows))
     lines += [f"not-run ({count} cells): {reason}" for reason, count in waiting.most_common(_MOST_ROWS)]
     lines += [f"Warning: {warning}" for warning in table.warnings[:_MOST_REASONS]]
@@ -40,6 +47,6 @@ def _cells(row: Row) -> list[str]:
 
 
 def grid(rows: Sequence[Sequence[str]]) -> list[str]:
-    cells = [[for_terminal(cell) for cell in row] for row in rows]
+    cells = [[for_terminal(text) for text in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -41,13 +41,7 @@ def envelope(rows: Sequence[Row], *, grows: bool = True) -> dict[str, Any]:
     passes = [row for row in counted if row.proves_health]
     limit = min((size for size, _ in limits(counted)), default=math.inf)
     below = [row for row in passes if _size(row) <= limit]
-    # An app's growing cache binds the next doubling, so a fixed cache that passes at 1489 does
-    # not make 1489 tokens safe.
-    safe = [
-        row
-        for row in below
-        if row.strategy == "growing" or row.dynamic_cache or not grows or _size(row).bit_count() == 1
-    ]
+    safe = [row for row in below if row.dynamic_cache or not grows or _survives_doubling(row, limit)]
     max_tokens = max(map(reach, safe), default=None)
     holding = [row for row in safe if (row.capacity or 0) >= (max_tokens or 0)]
     return {
@@ -73,13 +67,13 @@ def limits(rows: Sequence[Row]) -> Iterator[tuple[int, Row]]:
     blamed: list[Row] = []  # their capacity is to blame, and explains what fails in the same way above it
     for row in sorted(doubtful, key=lambda row: (fault_size(row), _demands(row), position(row))):
         smaller = fault_size(row) - 1
-        if row.dynamic_cache:
+        if row.dynamic_cache and row.is_placed:
             yield _by_position(row, passes), row
         elif any(_asks_no_more(each, row) and position(each) <= position(row) for each in blamed):
             yield smaller, row
         elif not (cleared := _cleared_by_smaller_caches(row, passes)):
             yield min(smaller, _by_position(row, passes)), row
-        elif not row.is_placed and cleared < (row.prompt_tokens or 0) + (row.tokens or 0):
+        elif not row.is_placed and cleared < _asked(row):
             yield min(smaller, cleared), row  # it may have struck further on than they got
         else:
             blamed.append(row)
@@ -99,7 +93,19 @@ def position(row: Row) -> int:
 
 def fault_size(row: Row) -> int:
     """The smallest cache, or with a dynamic one the fewest tokens, that this row speaks against."""
-    return position(row) + 1 if row.dynamic_cache else min(filter(None, [row.bound_capacity, row.capacity]))
+    if not row.dynamic_cache:
+        return min(filter(None, [row.bound_capacity, row.capacity]))
+    return position(row) + 1 if row.is_placed else _asked(row)
+
+
+def _survives_doubling(row: Row, limit: float) -> bool:
+    """An app's growing cache binds the next doubling, so a pass at 1489 does not make 1489 tokens safe."""
+    doubled = 1 << (_size(row) - 1).bit_length()
+    return doubled == _size(row) or (row.strategy == "growing" and doubled <= limit)
+
+
+def _asked(row: Row) -> int:
+    return (row.prompt_tokens or 0) + (row.tokens or 0)
 
 
 def _size(row: Row) -> int:

@@ -31,13 +31,10 @@ def problems_of(snapshot: Snapshot, table: Table) -> list[str]:
 
 def failure_of(table: Table, level: Literal["fault", "unproven"]) -> str | None:
     """Why a run fails under `--fail-on`. A control is held to its own rule."""
-    cells = [each.row for each in table.entries if each.row.current and not each.is_control]
     if level == "fault":
-        rows, words = (
-            [row for row in cells if row.shows_fault and row.evidence == "measured"],
-            "shows a fault",
-        )
+        rows, words = [row for row in table.rows if row.counts_today and row.shows_fault], "shows a fault"
     else:
+        cells = [each.row for each in table.entries if each.row.current and not each.is_control]
         rows = [row for row in cells if not (row.proves_health and row.evidence == "measured")]
         words = "does not prove health"
     if not rows:

@@ -51,7 +51,7 @@ def _failure(rows: Sequence[Row], trouble: str) -> str:
 def sentence(rows: Sequence[Row]) -> str:
     """Of all that counts on today's bundles and builds, so the runs of `gate` and `investigate` too."""
     measured = [row for row in rows if row.counts]
-    today = [row for row in measured if row.current or (row.current_build and row.current_bundle)]
+    today = [row for row in measured if row.counts_today]
     ran = today or measured
     if not ran:
         return "Nothing has been measured yet."
@@ -86,7 +86,7 @@ def context(table: Table) -> list[str]:
     lines = []
     if waiting := [row for row in table.rows if row.verdict == "not-run" and row.current]:
         lines.append(f"Not run: {counted(len(waiting), 'cell')} on {_names(row.target for row in waiting)}.")
-    if passes := [row for row in table.rows if row.counts and row.proves_health and row.current_build]:
+    if passes := [row for row in table.rows if row.counts_today and row.proves_health]:
         longest = max((row.prompt_tokens or 0) + (row.tokens_read or 0) for row in passes)
         lines.append(f"The longest run that passed filled {counted(longest, 'position')}.")
     if dismissed := [row.dismissed for row in table.rows if row.dismissed and row.current_build]:
