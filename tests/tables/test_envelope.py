@@ -32,6 +32,7 @@ DYNAMIC = {"dynamic_cache": True, "bound_capacity": None}
         ([row(1024), row(1489), row(1490, "corrupt")], 1024),  # 1489 would grow to 2048
         ([row(1024), row(1489, strategy="growing"), row(2048, "corrupt")], 1024),
         ([row(1024), row(1489, strategy="growing")], 1489),
+        ([row(1024, turns=2), row(2048), row(4096, "corrupt", turns=2)], 1024),  # two turns may fail at 2048
         ([row(1024, temperature=0.7), row(2048), row(2048, "corrupt", temperature=0.7)], 1024),
         ([row(1024), row(2048, "corrupt", temperature=0.7)], None),  # sampling may fail at any size
         ([row(1024), row(2048, "corrupt", prompt_tokens=200)], None),  # and so may a longer prompt

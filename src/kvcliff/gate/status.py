@@ -148,9 +148,10 @@ def _doubt(entries: Sequence[Entry], size: int) -> str | None:
     """Why the envelope stops short of a size whose checks are met: `fixed` never says more than it."""
     if (envelope_of(entries)["max_tokens"] or 0) >= size:
         return None
-    limit, row = min(limits([each.row for each in entries]), key=lambda each: each[0], default=(size, None))
-    if row is None:
+    tightest = min(limits([each.row for each in entries]), key=lambda each: each.tokens, default=None)
+    if tightest is None:
         return f"no run that passed filled {size} positions."
+    limit, _, row = tightest
     entry = next(each for each in entries if each.row is row)
     if limit >= size:
         return (

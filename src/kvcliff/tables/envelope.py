@@ -3,12 +3,20 @@
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from kvcliff.rows import Entry, Row, Table
 from kvcliff.tables.builds import measured_by_build
 
 _PROMPT_SHARE = 7 / 8  # a run with so much of its length in the prompt tests the prompt
+
+
+class Limit(NamedTuple):
+    """What one row that was capped, faulty or in doubt leaves of the envelope."""
+
+    tokens: int  # the most that can be called safe
+    fails_above: int  # the edge lies between the two
+    row: Row
 
 
 def envelopes(table: Table) -> list[dict[str, Any]]:
@@ -39,7 +47,8 @@ def envelope(rows: Sequence[Row], *, grows: bool = True) -> dict[str, Any]:
     """Of one build's rows. `max_tokens` is None where no size is known to be safe."""
     counted = [row for row in rows if row.counts]
     passes = [row for row in counted if row.proves_health]
-    limit = min((size for size, _ in limits(counted)), default=math.inf)
+    found = list(limits(counted))
+    limit = min((each.tokens for each in found), default=math.inf)
     below = [row for row in passes if _size(row) <= limit]
     safe = [row for row in below if row.dynamic_cache or not grows or _survives_doubling(row, limit)]
     max_tokens = max(map(reach, safe), default=None)
@@ -52,32 +61,31 @@ def envelope(rows: Sequence[Row], *, grows: bool = True) -> dict[str, Any]:
         "sampling_tested": any(row.temperature for row in holding),
         "largest_capacity": max((_size(row) for row in safe if not row.dynamic_cache), default=None),
         "longest_run": max(map(reach, below), default=None),
-        "fails_above": None if limit == math.inf else limit,
+        "fails_above": min((each.fails_above for each in found), default=None),
         "dismissed": list(dict.fromkeys(row.dismissed for row in rows if row.dismissed)),
     }
 
 
-def limits(rows: Sequence[Row]) -> Iterator[tuple[int, Row]]:
-    """For each counted row that was capped, faulty or in doubt, the most tokens that it leaves possible."""
+def limits(rows: Sequence[Row]) -> Iterator[Limit]:
+    """Of one build's counted rows."""
     for row in rows:
         if row.bound_capacity is not None and row.bound_capacity < (row.capacity or 0):
-            yield row.bound_capacity, row
+            yield Limit(row.bound_capacity, row.bound_capacity, row)
     passes = [row for row in rows if row.proves_health]
     doubtful = [row for row in rows if row.trusted_tokens is not None and not row.proves_health]
     blamed: list[Row] = []  # their capacity is to blame, and explains what fails in the same way above it
     for row in sorted(doubtful, key=lambda row: (fault_size(row), _demands(row), position(row))):
+        if any(_asks_no_more(each, row) and position(each) <= position(row) for each in blamed):
+            continue
         smaller = fault_size(row) - 1
-        if row.dynamic_cache and row.is_placed:
-            yield _by_position(row, passes), row
-        elif any(_asks_no_more(each, row) and position(each) <= position(row) for each in blamed):
-            yield smaller, row
-        elif not (cleared := _cleared_by_smaller_caches(row, passes)):
-            yield min(smaller, _by_position(row, passes)), row
-        elif not row.is_placed and cleared < _asked(row):
-            yield min(smaller, cleared), row  # it may have struck further on than they got
+        alike = [] if row.dynamic_cache and row.is_placed else _smaller_caches_that_got_through(row, passes)
+        if not alike:
+            yield Limit(min(smaller, _by_position(row, passes)), min(smaller, position(row)), row)
+        elif not row.is_placed and (cleared := max(map(reach, alike))) < _asked(row):
+            yield Limit(cleared, smaller, row)  # it may have struck further on than they got
         else:
             blamed.append(row)
-            yield smaller, row
+            yield Limit(max(map(_size, alike)), smaller, row)
 
 
 def reach(row: Row) -> int:
@@ -122,9 +130,9 @@ def _asks_no_more(row: Row, other: Row) -> bool:
     return same_path and all(map(operator.le, _demands(row), _demands(other)))
 
 
-def _cleared_by_smaller_caches(failed: Row, passes: Sequence[Row]) -> int:
-    """How far like runs got in smaller caches, or 0 unless they took as long a prompt, gave as long a
-    reply and decoded at the failure's position."""
+def _smaller_caches_that_got_through(failed: Row, passes: Sequence[Row]) -> list[Row]:
+    """The like runs in smaller caches, if they took as long a prompt, gave as long a reply and decoded at
+    the failure's position."""
     onset, at = failed.trusted_tokens or 0, position(failed)
     alike = [
         row
@@ -138,7 +146,7 @@ def _cleared_by_smaller_caches(failed: Row, passes: Sequence[Row]) -> int:
         and any((row.tokens_read or 0) > onset for row in alike)
         and (not onset or any((row.prompt_tokens or 0) <= at < reach(row) for row in alike))
     )
-    return max(map(reach, alike)) if got_through else 0
+    return alike if got_through else []
 
 
 def _by_position(failed: Row, passes: Sequence[Row]) -> int:
