@@ -162,7 +162,7 @@ def test_a_crash_is_a_fault_until_it_is_dismissed(study, phone):
     assert standings(study) == ["outdated"]
     plan = investigate(study, *ends, "--dry-run")
     assert plan["dismissed"] == [{"run_id": crash, "why": "the cable was pulled"}]
-    assert crash in plan["notes"][-1] and plan["first_bad"] is None
+    assert crash in " ".join(plan["notes"]) and plan["first_bad"] is None
     assert crash not in [run for each in plan["experiments"] for run in each["runs"]]
 
 

@@ -1,5 +1,7 @@
 """A run's GPU readings, for people."""
 
+from decimal import Decimal
+
 from kvcliff.limits import MIB
 from kvcliff.protocol import GpuUse
 
@@ -9,7 +11,7 @@ def is_over_limit(gpu: GpuUse) -> bool:
 
 
 def mib_words(size: int | None) -> str:
-    return "unknown" if size is None else f"{size / MIB:,.1f} MiB"
+    return "unknown" if size is None else f"{Decimal(size) / MIB:,.1f} MiB"  # a float may overflow
 
 
 def gpu_words(gpu: GpuUse) -> str:

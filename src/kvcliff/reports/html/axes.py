@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from kvcliff.rows import Row
 
-LEFT, RIGHT, TOP, BOTTOM = 46, 350, 12, 176
+LEFT, RIGHT, TOP, BOTTOM = 62, 350, 12, 176
 
 Scale = Callable[[float], int]
 Ticks = list[tuple[int, str]]
