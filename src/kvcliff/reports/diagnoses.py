@@ -12,7 +12,7 @@ Standing = Literal["current", "behind", "outdated"]
 
 _BEST_FIRST = ("current", "behind", "outdated")
 _BUILD = ("target", "device", "os_build", "compiler", "runtime", "runner")
-_AGAIN = "Run `kvcliff investigate` again; it repeats no run."
+_AGAIN = "Run `kvcliff investigate` again; it uses the runs that it has."
 
 
 @dataclass(frozen=True)
