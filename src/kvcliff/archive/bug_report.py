@@ -1,6 +1,7 @@
 """A draft for the runtime's makers: the closest good and bad measured runs, and how to repeat them."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from kvcliff.rows import Row, Table
 _MOST_TELLING = ("corrupt", "flaky", "crashed", "hung", "truncated")
 _STATUSES = ("supported", "open", "excluded")
 _MOST_PAIRS = 10
+_MOST_COMPARED = 100
 _IDS_SHOWN = 32
 
 
@@ -27,20 +29,20 @@ class _Run(NamedTuple):
     judgement: Judgement
 
 
+def _distance(good: _Run | None, bad: _Run) -> tuple[float, ...]:
+    """First in how much else than the capacity they differ, then by how much in size."""
+    if good is None:
+        return (math.inf,)
+    ours, theirs = vars(good.case.settings), vars(bad.case.settings)
+    apart = sum(value != ours[name] for name, value in theirs.items() if name != "capacity")
+    return (
+        apart + (good.case.prompt_ids != bad.case.prompt_ids),
+        theirs["capacity"] - ours["capacity"],
+        abs(len(bad.case.prompt_ids) - len(good.case.prompt_ids)),
+    )
+
+
 def _good_beside(bad: _Run, runs: Sequence[_Run]) -> _Run | None:
-    """The largest passing capacity below, among the runs that differ from the bad one in least else."""
-
-    def distance(run: _Run) -> tuple[int, int, int]:
-        settings = vars(run.case.settings)
-        apart = sum(
-            value != settings[name] for name, value in vars(bad.case.settings).items() if name != "capacity"
-        )
-        return (
-            apart + (run.case.prompt_ids != bad.case.prompt_ids),
-            -run.case.settings.capacity,
-            -len(run.case.prompt_ids),
-        )
-
     candidates = [
         run
         for run in runs
@@ -49,7 +51,7 @@ def _good_beside(bad: _Run, runs: Sequence[_Run]) -> _Run | None:
         and run.case.settings.capacity <= bad.case.settings.capacity
         and run.case.settings.fill <= bad.case.settings.fill
     ]
-    return min(candidates, key=distance, default=None)
+    return min(candidates, key=lambda run: _distance(run, bad), default=None)
 
 
 def _pairs(table: Table) -> Iterator[tuple[_Run | None, _Run]]:
@@ -60,9 +62,6 @@ def _pairs(table: Table) -> Iterator[tuple[_Run | None, _Run]]:
             bool(row.ballast_mib),
             _MOST_TELLING.index(row.verdict) if row.verdict in _MOST_TELLING else len(_MOST_TELLING),
             row.capacity,
-            row.prompt_tokens,
-            row.temperature,
-            row.tokens,
         )
 
     groups = defaultdict(list)
@@ -70,8 +69,14 @@ def _pairs(table: Table) -> Iterator[tuple[_Run | None, _Run]]:
         if entry.case and entry.judgement and entry.row.evidence == "measured":
             groups[entry.row.model, entry.row.target].append(_Run(entry.row, entry.case, entry.judgement))
     for runs in groups.values():
-        if bad := min((run for run in runs if run.row.shows_fault), key=rank, default=None):
-            yield _good_beside(bad, runs), bad
+        failing = [run for run in runs if run.row.shows_fault]
+        first = min(map(rank, failing), default=None)
+        equals = sorted(
+            (run for run in failing if rank(run) == first),
+            key=lambda run: (run.row.temperature, run.row.prompt_tokens, run.row.tokens),
+        )
+        if pairs := [(_good_beside(bad, runs), bad) for bad in equals[:_MOST_COMPARED]]:
+            yield min(pairs, key=lambda pair: _distance(*pair))
 
 
 def _ids(token_ids: Sequence[int]) -> str:
