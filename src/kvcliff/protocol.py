@@ -1,15 +1,33 @@
 """Runner protocol 1, as the pipeline reads it. docs/protocol.md describes it for runner authors."""
 
+import math
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, StrictInt, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    StrictInt,
+    ValidationError,
+)
 
 PROTOCOL = 1
+MESSAGE_LENGTH = 2000
+
+
+def _whole(value: object) -> object:
+    """A runner may work a size out as 5.3 * 2**30."""
+    return round(value) if isinstance(value, float) and math.isfinite(value) else value
+
 
 Strategy = Literal["fixed", "growing"]
 CompileCache = Literal["warm", "evicted"]
 Engine = Literal["pipelined", "sequential"]
-Count = Annotated[int, Field(ge=0)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
+Message = Annotated[str | None, AfterValidator(lambda text: (text or "").strip()[:MESSAGE_LENGTH] or None)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -58,7 +76,7 @@ class GpuUse(BaseModel):
     allocated_bytes: Count | None = None  # the peak
     recommended_bytes: Count | None = None
     failed_buffers: Count | None = None
-    first_error: str | None = None
+    first_error: Message = None
 
     @property
     def failed(self) -> bool:

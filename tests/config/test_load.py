@@ -133,6 +133,15 @@ prompts:"""
     assert (models["ready"].source.repo, models["ready"].source.revision) == ("lab/model", "v2")
 
 
+def test_a_runtime_from_another_repository_keeps_its_guard_but_not_its_revision(tmp_path):
+    (tmp_path / "config.yaml").write_text(
+        "targets: {a: {runner: ios, runtime: {guard: off, revision: v2}},"
+        " b: {variant_of: a, runtime: {repo: /x}}}"
+    )
+    runtime = load_targets(Project(tmp_path))["b"].runtime
+    assert not runtime.guard and runtime.revision != "v2"
+
+
 def test_targets_load_whatever_else_is_wrong(tmp_path):
     (tmp_path / "config.yaml").write_text(
         "modles: 3\ntargets: {good: {runner: ios}, bad: {runner: ios, x: 1}}"

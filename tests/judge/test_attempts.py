@@ -142,3 +142,11 @@ def test_with_no_output_the_latest_failure_is_the_verdict():
     assert judgement.verdict == "crashed"
     assert "signal 9; 1 other attempt gave no output (1 hung)." in judgement.reason
     assert "\n" not in judgement.reason and len(judgement.reason) < 300
+
+
+@pytest.mark.parametrize(
+    ("error", "kept"), [(" \n", None), ("x" * 200_000, "x" * 2000)], ids=["blank", "long"]
+)
+def test_gpu_figures_as_runners_write_them(error, kept):
+    judgement = judged(case(RIGHT, gpu={"first_error": error, "recommended_bytes": 5.3 * 2**30}))
+    assert (judgement.record.gpu.first_error, judgement.shows_fault) == (kept, bool(kept))

@@ -84,9 +84,12 @@ def _with_inherited(document: Document, section: str, name: str, via: tuple[str,
     merged = dict(inherited) if isinstance(inherited, dict) else {}
     for key, value in own.items():
         parent = merged.get(key)
-        both_mappings = isinstance(value, dict) and isinstance(parent, dict)
-        adds = both_mappings and not (_ORIGIN_KEYS & value.keys()) - (parent or {}).keys()
-        merged[key] = parent | value if adds else value
+        if isinstance(value, dict) and isinstance(parent, dict):
+            is_from_elsewhere = (_ORIGIN_KEYS & value.keys()) - parent.keys()
+            value = {
+                each: parent[each] for each in parent if not is_from_elsewhere or each == "guard"
+            } | value
+        merged[key] = value
     return merged
 
 

@@ -15,7 +15,7 @@ from kvcliff.locks import device_lock_path, held
 from kvcliff.machine.cores import threads_variable
 from kvcliff.processes import Ending, describe_exit, last_lines, supervise
 from kvcliff.project import Project
-from kvcliff.protocol import Request, Result
+from kvcliff.protocol import MESSAGE_LENGTH, Request, Result
 from kvcliff.records import Cell, Frozen, Identity, ModelFacts, Record, TargetFacts
 from kvcliff.redact import private_values, redact, redact_values
 from kvcliff.running.bundles import Recipe, prepare
@@ -152,7 +152,7 @@ def _record(task: RunTask, ticket: Ticket, spool: Spool, log: str, state: Target
     fields: dict[str, Any]
     if isinstance(result, Result) and _ended_well(ending):
         fields = result.model_dump(exclude={"protocol", "run_id"})
-        fields["message"] = redact((result.message or "")[:2000], state.private)
+        fields["message"] = redact((result.message or "")[:MESSAGE_LENGTH], state.private)
         fields["details"] = redact_values(result.details, state.private)
     else:
         hung = ending.timed_out or ending.returncode == EXIT_HUNG
