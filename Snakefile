@@ -4,9 +4,9 @@
 # Targets are probed while this file is parsed, and only the runs that the ledger lacks become jobs.
 # Rules output disposable receipts: Snakemake deletes what it owns, so it never owns a result.
 
-from kvcliff.resources import shipped
-from kvcliff.workflow.batch import BATCHES
-from kvcliff.workflow.pipeline import Pipeline
+from kvcliff import shipped
+from kvcliff.pipeline.workflow.batch import BATCHES
+from kvcliff.pipeline.workflow.adapter import Pipeline
 
 pipeline = Pipeline(workflow, config)
 ENVIRONMENT = str(shipped("envs/default.yaml"))  # for the optional `--sdm conda`

@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from kvcliff.config.export import ExportOptions
 from kvcliff.config.targets import CoreAiCpuTarget
-from kvcliff.export.worker import export
+from kvcliff.models.export.worker import export
 from kvcliff.runners.commands import runner_command
 
 APPLE = {"ops": "composite", "state_writes": "per-layer", "query": "dynamic"}

@@ -5,13 +5,13 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from kvcliff.investigate.findings import Diagnosis
-from kvcliff.investigate.question import Question, Rebuild
-from kvcliff.investigate.rivals import names_of
-from kvcliff.investigate.search import advance
-from kvcliff.investigate.trials import Attempt, Shape, Trial
-from kvcliff.protocol import GpuUse
-from kvcliff.records import Abilities, Settings
+from kvcliff.analysis.investigate.causes import names_of
+from kvcliff.analysis.investigate.evidence import Observation, Shape, Trial
+from kvcliff.analysis.investigate.findings import Diagnosis
+from kvcliff.analysis.investigate.question import Question, Rebuild
+from kvcliff.analysis.investigate.search import advance
+from kvcliff.core.protocol import GpuUse
+from kvcliff.core.records import Abilities, Settings
 
 MIB = 1 << 20
 RANGE = 1024
@@ -29,7 +29,7 @@ class Fault:
     monotone: bool = True
     chance: float = 1.0  # that a run which can fail does
     obstacle: Obstacle = lambda trial: None
-    evidence: dict[Trial, list[Attempt]] = field(default_factory=dict)
+    evidence: dict[Trial, list[Observation]] = field(default_factory=dict)
     gpu: Callable[[Trial], GpuUse | None] = lambda trial: None
 
     @property
@@ -42,7 +42,9 @@ class Fault:
             outcome = "bad" if self.fails(trial) and rng.random() < self.chance else "good"
             outcome = self.obstacle(trial) or outcome
             attempt = (
-                Attempt("bad", died=True) if outcome == "crash" else Attempt(outcome, gpu=self.gpu(trial))
+                Observation("bad", died=True)
+                if outcome == "crash"
+                else Observation(outcome, gpu=self.gpu(trial))
             )
             self.evidence.setdefault(trial, []).append(attempt)
         return diagnosis

@@ -66,17 +66,17 @@ def plain(folder):
 
 
 def ours(folder, ids):
+    from kvcliff.core.records import Identity, ModelFacts, Record, Settings, TargetFacts
     from kvcliff.judge.case import Case
     from kvcliff.judge.policy import Policy
     from kvcliff.judge.verdicts import judge
-    from kvcliff.oracle.data import Reference, Score
-    from kvcliff.oracle.loading import load_fp32
-    from kvcliff.oracle.scoring import Oracle
-    from kvcliff.records import Identity, ModelFacts, Record, Settings, TargetFacts
+    from kvcliff.models.oracle.data import Reference, Score
+    from kvcliff.models.oracle.loading import load_fp32
+    from kvcliff.models.oracle.scoring import Scorer
 
     libraries = import_libraries()
     model = load_fp32(Path(folder), trust_remote_code=False)
-    oracle, check_seconds = timed(lambda: Oracle(model))
+    oracle, check_seconds = timed(lambda: Scorer(model))
     reference, reference_seconds = timed(lambda: Reference(**oracle.reference(PROMPT, 24)))
     memory = peak_bytes() - libraries
     shared = {
@@ -110,13 +110,13 @@ def wide():
     """Peak memory for scoring a long output of a toy model with a very large vocabulary."""
     import transformers
 
-    from kvcliff.oracle.scoring import Oracle
+    from kvcliff.models.oracle.scoring import Scorer
 
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 8}
     config = transformers.LlamaConfig(
         **sizes, vocab_size=WIDE_VOCABULARY, max_position_embeddings=POSITIONS, attn_implementation="eager"
     )
-    oracle, before = Oracle(transformers.LlamaForCausalLM(config).eval()), peak_bytes()
+    oracle, before = Scorer(transformers.LlamaForCausalLM(config).eval()), peak_bytes()
     assert len(oracle.score([1], range(POSITIONS))["gaps"]) == POSITIONS
     return peak_bytes() - before
 

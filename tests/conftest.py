@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from kvcliff.folders import build_once
+from kvcliff._util.files import build_once
 from support.programs import REPOSITORY
 from support.study import Study
 from support.tiny import write_tiny_llama

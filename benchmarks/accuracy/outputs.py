@@ -10,11 +10,12 @@ from pathlib import Path
 
 import plan
 
-from kvcliff.files import write_atomic
-from kvcliff.hashing import key_of
-from kvcliff.oracle import worker
-from kvcliff.oracle.data import Score
-from kvcliff.runners import llama_cpp, llama_server
+from kvcliff._util.files import write_atomic
+from kvcliff._util.hashing import key_of
+from kvcliff.models.oracle import worker
+from kvcliff.models.oracle.data import Score
+from kvcliff.runners import llama_cpp
+from kvcliff.runners.llama_cpp import server as llama_server
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kvcliff-benchmarks" / "accuracy"

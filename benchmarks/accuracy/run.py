@@ -11,7 +11,7 @@ import plan
 from trials import trials
 from tuning import tuned_policy
 
-from kvcliff.judge.case import PASSING
+from kvcliff.core.proof import PASSING
 from kvcliff.judge.policy import Policy
 from kvcliff.judge.verdicts import judge
 from rules import RULES

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from kvcliff import limits
+from kvcliff.config import limits
 from kvcliff.config.load import load_config, load_targets
-from kvcliff.errors import KvcliffError
-from kvcliff.project import Project
+from kvcliff.core.errors import KvcliffError
+from kvcliff.core.project import Project
 from support.programs import REPOSITORY
 
 CONFIG = """\

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from judge.builders import REFERENCE, case, judged, output, published, unscored
 
-from kvcliff.judge.case import PASSING
+from kvcliff.core.proof import PASSING
 from kvcliff.judge.policy import Policy
 from kvcliff.judge.verdicts import judge
 

@@ -2,8 +2,7 @@ import pytest
 from judge.builders import case, judged, output
 
 from kvcliff.judge.policy import Policy
-from kvcliff.judge.speed import Pace, ceiling, impossible_speeds
-from kvcliff.judge.traffic import bytes_per_token
+from kvcliff.judge.speed import Pace, bytes_per_token, ceiling, impossible_speeds
 
 NANBEIGE = {
     "model_type": "nanbeige",

@@ -7,19 +7,19 @@ import sys
 import pytest
 
 from kvcliff.config.load import load_config
-from kvcliff.lab import Lab
-from kvcliff.machine import cores
-from kvcliff.planning.plan import runs_of
-from kvcliff.planning.planner import Planner
-from kvcliff.project import Project
-from kvcliff.workflow.schedule import jobs_for
+from kvcliff.core.project import Project
+from kvcliff.pipeline import cores
+from kvcliff.pipeline.lab import Lab
+from kvcliff.pipeline.plan import runs_of
+from kvcliff.pipeline.planner import Planner
+from kvcliff.pipeline.workflow.schedule import jobs_for
 from support import tiny
 from support.programs import needs
 from support.study import replay_config
 
 # In place of the oracle's interpreter: it notes whether another is at work, and then fails.
 SLOW_PYTHON = """#!/bin/sh
-case "$*" in *kvcliff.oracle.worker*)
+case "$*" in *kvcliff.models.oracle.worker*)
     mkdir busy && echo alone >>oracles || echo beside-another >>oracles
     sleep 1; rmdir busy; exit 1
 esac

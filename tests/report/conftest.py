@@ -1,6 +1,6 @@
 import pytest
 
-from kvcliff.reports import html
+from kvcliff.report import html
 from support.chromium import Chromium
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from kvcliff.reports.html import answer
+from kvcliff.report.html import answer
 from support.tables import run, table_of
 
 

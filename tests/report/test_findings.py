@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from kvcliff.protocol import GpuUse
-from kvcliff.reports.diagnoses import assess, verdicts_by_run
+from kvcliff.core.protocol import GpuUse
+from kvcliff.report.diagnoses import assess, verdicts_by_run
 from support.tables import run, table_of
 
 

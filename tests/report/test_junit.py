@@ -1,7 +1,7 @@
 import pytest
 from junitparser import JUnitXml
 
-from kvcliff.reports import junit
+from kvcliff.report import junit
 from support.tables import run, table_of
 
 

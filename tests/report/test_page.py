@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from kvcliff.imports.intake import keep, receive
-from kvcliff.reports.html import cells
+from kvcliff.exchange.imports.intake import keep, receive
+from kvcliff.report.html import cells
 from support.tables import run, table_of
 
 pytestmark = pytest.mark.slow  # Chromium takes seconds to start

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from kvcliff.files import write_atomic
-from kvcliff.reports import plots
+from kvcliff._util.files import write_atomic
+from kvcliff.report import plots
 from support.tables import run, table_of
 
 

@@ -8,8 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from kvcliff._util.locks import held
 from kvcliff.config.runtime_tags import DEFAULT_REVISION
-from kvcliff.locks import held
 from support.programs import REPOSITORY, needs
 from support.study import GIT_IDENTITY
 

@@ -6,15 +6,14 @@ from collections import Counter
 from dataclasses import replace
 from xml.etree import ElementTree
 
-from kvcliff import diff
-from kvcliff.gate.criteria import Criteria
-from kvcliff.gate.document import answer
-from kvcliff.gate.render import terminal_text
-from kvcliff.records import Abilities, Cell, Settings
-from kvcliff.reports import junit
-from kvcliff.reports.html.answer import sentence
-from kvcliff.tables.envelope import envelopes
-from kvcliff.tables.problems import failure_of
+from kvcliff.analysis import diff
+from kvcliff.analysis.envelope import envelopes
+from kvcliff.analysis.gate.criteria import Criteria
+from kvcliff.analysis.gate.document import answer, terminal_text
+from kvcliff.core.records import Abilities, Cell, Settings
+from kvcliff.pipeline.problems import failure_of
+from kvcliff.report import junit
+from kvcliff.report.html.answer import sentence
 from support.simulated import EFFECTS, Device, Fault, SimulatedLab
 
 # The real sizes divided by 16, which keeps a history to a fraction of a second.

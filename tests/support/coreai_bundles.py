@@ -10,8 +10,8 @@ import numpy as np
 
 from kvcliff.config.export import ExportOptions
 from kvcliff.config.targets import CoreAiCpuTarget
-from kvcliff.export.worker import export
-from kvcliff.protocol import Request, Result
+from kvcliff.core.protocol import Request, Result
+from kvcliff.models.export.worker import export
 from kvcliff.runners.commands import runner_command
 from support.programs import REPOSITORY, needs_path
 

@@ -121,12 +121,12 @@ def plain_greedy(model, prompt, tokens):
 
 def compare(family, folder):
     """The oracle on a bf16 checkpoint, over two chunks and every turning point."""
-    from kvcliff.oracle.loading import load_fp32
-    from kvcliff.oracle.reading import CHUNK, Reader
-    from kvcliff.oracle.scoring import Oracle
+    from kvcliff.models.oracle.loading import load_fp32
+    from kvcliff.models.oracle.reading import CHUNK, Reader
+    from kvcliff.models.oracle.scoring import Scorer
 
     model, loaded = build(family), load_fp32(write(family, folder, torch.bfloat16), trust_remote_code=False)
-    prompt, ids, oracle = random_ids(SWITCH - 2), random_ids(CHUNK + 9, seed=1), Oracle(loaded)
+    prompt, ids, oracle = random_ids(SWITCH - 2), random_ids(CHUNK + 9, seed=1), Scorer(loaded)
     text = prompt + ids
     logits = torch.cat([plain_logits(model, text[:SWITCH]), plain_logits(model, text)[SWITCH:]])
     logits = logits[len(prompt) - 1 : -1]

@@ -4,19 +4,19 @@ import itertools
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 
+from kvcliff._util.hashing import key_of
+from kvcliff.analysis.gate.document import document_of
+from kvcliff.analysis.gate.driver import Gate
 from kvcliff.config.targets import CommandTarget
-from kvcliff.gate.document import document_of
-from kvcliff.gate.driver import Gate
-from kvcliff.hashing import key_of
+from kvcliff.core.records import Abilities, Identity, ModelFacts, Record, TargetFacts, cell_key
 from kvcliff.judge.policy import Policy
-from kvcliff.oracle.data import Reference, Score
-from kvcliff.oracle.store import OracleStore, reference_name, score_name
-from kvcliff.planning.first_seen import FirstSeen
-from kvcliff.planning.plan import pending_runs, runs_of
-from kvcliff.planning.snapshot import Snapshot, StudyCell, StudyModel, StudyTarget
-from kvcliff.records import Abilities, Identity, ModelFacts, Record, TargetFacts, cell_key
-from kvcliff.running.probing import TargetState
-from kvcliff.tables.tabulate import tabulate
+from kvcliff.models.oracle.data import Reference, Score
+from kvcliff.models.oracle.store import OracleStore, reference_name, score_name
+from kvcliff.pipeline.first_seen import FirstSeen
+from kvcliff.pipeline.plan import pending_runs, runs_of
+from kvcliff.pipeline.probing import TargetState
+from kvcliff.pipeline.snapshot import Snapshot, StudyCell, StudyModel, StudyTarget
+from kvcliff.pipeline.tabulate import tabulate
 
 GARBAGE, END, VOCABULARY = 7, 2, 100
 SPEED, CEILING = 7, 10

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from kvcliff.scaffold import SNAKEFILE
+from kvcliff.pipeline.scaffold import SNAKEFILE
 from support import tiny
 from support.programs import REPOSITORY
 

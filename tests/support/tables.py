@@ -2,15 +2,15 @@
 
 import itertools
 
-from kvcliff import secondhand
 from kvcliff.config.reported import Report
+from kvcliff.core.records import Cell, Identity, ModelFacts, Record, Settings, TargetFacts
+from kvcliff.exchange import secondhand
 from kvcliff.judge.policy import Policy
-from kvcliff.oracle.data import Reference, Score
-from kvcliff.oracle.store import OracleStore, reference_name, score_name
-from kvcliff.planning.snapshot import Snapshot, StudyCell, StudyModel, StudyTarget
-from kvcliff.records import Cell, Identity, ModelFacts, Record, Settings, TargetFacts
-from kvcliff.running.probing import TargetState
-from kvcliff.tables.tabulate import tabulate
+from kvcliff.models.oracle.data import Reference, Score
+from kvcliff.models.oracle.store import OracleStore, reference_name, score_name
+from kvcliff.pipeline.probing import TargetState
+from kvcliff.pipeline.snapshot import Snapshot, StudyCell, StudyModel, StudyTarget
+from kvcliff.pipeline.tabulate import tabulate
 
 PROMPT = (1, 2, 3)
 GOOD = tuple(range(10, 26))

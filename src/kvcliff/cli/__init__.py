@@ -6,7 +6,7 @@ import sys
 import typer
 
 from kvcliff import __version__
-from kvcliff.errors import reported_plainly
+from kvcliff.core.errors import reported_plainly
 
 COMMANDS = (
     "init", "run", "plan", "rerun", "dismiss", "doctor", "setup", "investigate", "gate", "diff", "import",

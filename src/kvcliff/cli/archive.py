@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from kvcliff.archive.make import make, path_for_build
-from kvcliff.archive.selection import Selection
-from kvcliff.errors import KvcliffError
-from kvcliff.project import Project
-from kvcliff.reports.escape import for_terminal
+from kvcliff.core.errors import KvcliffError
+from kvcliff.core.project import Project
+from kvcliff.exchange.archive.make import make, path_for_build
+from kvcliff.exchange.archive.selection import Selection
+from kvcliff.report.escape import for_terminal
 
 
 def command(

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from kvcliff import diff
-from kvcliff.project import Project
-from kvcliff.reports import labels
-from kvcliff.reports.escape import for_terminal
-from kvcliff.reports.terminal import grid
-from kvcliff.tables.publish import stored_table
+from kvcliff.analysis import diff
+from kvcliff.core.project import Project
+from kvcliff.pipeline.publish import stored_table
+from kvcliff.report import labels
+from kvcliff.report.escape import for_terminal
+from kvcliff.report.terminal import grid
 
 _MOST_ROWS = 40
 

@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
-from kvcliff.dismissal import dismiss
-from kvcliff.project import Project
-from kvcliff.reports.escape import for_terminal
+from kvcliff.core.project import Project
+from kvcliff.pipeline.dismissal import dismiss
+from kvcliff.report.escape import for_terminal
 
 
 def command(

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from kvcliff.doctor import Check, Finding, examine
-from kvcliff.project import Project
-from kvcliff.reports.escape import for_terminal
+from kvcliff.core.project import Project
+from kvcliff.pipeline.doctor import Advice, Requirement, examine
+from kvcliff.report.escape import for_terminal
 
 
 def command(
@@ -26,7 +26,7 @@ def command(
     print("\n\n".join("\n".join(map(for_terminal, lines)) for lines in blocks))
 
 
-def _lines(found: Finding) -> list[str]:
+def _lines(found: Advice) -> list[str]:
     kind = f" ({found.runner}{f' on {found.host}' if found.host else ''})" if found.runner else ""
     facts = [
         ("device", found.device),
@@ -44,6 +44,6 @@ def _lines(found: Finding) -> list[str]:
     return [heading, *(f"  {label:<9} {value}" for label, value in facts if value)]
 
 
-def _outcome(check: Check) -> str:
+def _outcome(check: Requirement) -> str:
     word = {True: "ok", False: "FAILED", None: "unknown"}[check.ok]
     return f"{check.name}, {word}: {check.detail}"

@@ -4,15 +4,14 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from kvcliff import limits
-from kvcliff.errors import EXIT_NOT_NOW, EXIT_NOT_SET_UP, KvcliffError, NotNow
-from kvcliff.gate.criteria import REPLY_TOKENS, Criteria
-from kvcliff.gate.document import Document, document_of
-from kvcliff.gate.driver import Gate
-from kvcliff.gate.render import terminal_text
-from kvcliff.gate.stored import keep_question
-from kvcliff.lab import Lab
-from kvcliff.project import Project
+from kvcliff.analysis.gate.criteria import REPLY_TOKENS, Criteria
+from kvcliff.analysis.gate.document import Document, document_of, terminal_text
+from kvcliff.analysis.gate.driver import Gate
+from kvcliff.analysis.gate.stored import keep_question
+from kvcliff.config import limits
+from kvcliff.core.errors import EXIT_NOT_NOW, EXIT_NOT_SET_UP, KvcliffError, NotNow
+from kvcliff.core.project import Project
+from kvcliff.pipeline.lab import Lab
 
 
 def command(

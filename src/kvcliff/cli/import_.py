@@ -10,15 +10,15 @@ from pydantic import ValidationError
 
 from kvcliff.config.load import load_config
 from kvcliff.config.reported import Setup
-from kvcliff.errors import KvcliffError
-from kvcliff.imports.intake import Received, Status, keep, receive
-from kvcliff.planning.snapshot import Snapshot, StudyModel, StudyTarget
-from kvcliff.project import Project
-from kvcliff.reports.escape import for_terminal
-from kvcliff.running.targets import target_facts
-from kvcliff.secondhand import conflicts
-from kvcliff.secondhand.rows import verdict_of
-from kvcliff.tables.publish import SNAPSHOT_NAME, publish, stored_snapshot, table_of
+from kvcliff.core.errors import KvcliffError
+from kvcliff.core.project import Project
+from kvcliff.exchange.imports.intake import ImportStatus, Received, keep, receive
+from kvcliff.exchange.secondhand import conflicts
+from kvcliff.exchange.secondhand.rows import verdict_of
+from kvcliff.pipeline.publish import SNAPSHOT_NAME, publish, stored_snapshot, table_of
+from kvcliff.pipeline.snapshot import Snapshot, StudyModel, StudyTarget
+from kvcliff.pipeline.targets import target_facts
+from kvcliff.report.escape import for_terminal
 
 _MOST_CONFLICTS = 20
 
@@ -41,7 +41,7 @@ def _labels(**given: str | None) -> dict[str, str]:
         raise KvcliffError(f"Give --{option} as one short line of text.") from None
 
 
-def _lines(file: Received, status: Status) -> list[str]:
+def _lines(file: Received, status: ImportStatus) -> list[str]:
     if status in ("known", "labelled"):
         return [f"{file.name}: already imported{'; it now has your labels' if status == 'labelled' else ''}."]
     counts = Counter(verdict_of(each) or "no verdict" for each in file.reading.claims)

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from kvcliff.project import Project
-from kvcliff.scaffold import create_study
+from kvcliff.core.project import Project
+from kvcliff.pipeline.scaffold import create_study
 
 
 def command(folder: Annotated[Path, typer.Argument(help="The study's folder.")] = Path()) -> None:

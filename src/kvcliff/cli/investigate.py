@@ -5,19 +5,16 @@ from typing import Annotated
 
 import typer
 
-from kvcliff import limits
-from kvcliff.errors import KvcliffError, NotNow
-from kvcliff.investigate.asking import Options, ask
-from kvcliff.investigate.document import Document, document_of, plan_of
-from kvcliff.investigate.driver import Investigation
-from kvcliff.investigate.forecast import forecast
-from kvcliff.investigate.readiness import ready_target
-from kvcliff.investigate.render import terminal_text
-from kvcliff.investigate.storing import store
-from kvcliff.investigate.trials import Experiment
-from kvcliff.lab import Lab
-from kvcliff.project import Project
-from kvcliff.reports.escape import for_terminal
+from kvcliff.analysis.investigate.asking import Options, ask, ready_target
+from kvcliff.analysis.investigate.document import Document, document_of, plan_of, store, terminal_text
+from kvcliff.analysis.investigate.driver import Investigation
+from kvcliff.analysis.investigate.evidence import Experiment
+from kvcliff.analysis.investigate.search import forecast
+from kvcliff.config import limits
+from kvcliff.core.errors import KvcliffError, NotNow
+from kvcliff.core.project import Project
+from kvcliff.pipeline.lab import Lab
+from kvcliff.report.escape import for_terminal
 
 
 class AxisName(StrEnum):

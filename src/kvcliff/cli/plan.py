@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 
+from kvcliff._util.files import listing
 from kvcliff.config.load import load_config
-from kvcliff.files import listing
-from kvcliff.ledger import Ledger, run_keys_in
-from kvcliff.planning.plan import pending_runs, reasons, runs_of
-from kvcliff.planning.planner import Planner
-from kvcliff.project import Project
-from kvcliff.reports.escape import for_terminal
+from kvcliff.core.project import Project
+from kvcliff.pipeline.ledger import Ledger, run_keys_in
+from kvcliff.pipeline.plan import pending_runs, reasons, runs_of
+from kvcliff.pipeline.planner import Planner
+from kvcliff.report.escape import for_terminal
 
 
 def command(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:

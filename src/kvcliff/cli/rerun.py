@@ -2,11 +2,11 @@ from typing import Annotated
 
 import typer
 
-from kvcliff.errors import KvcliffError
-from kvcliff.lab import Lab
-from kvcliff.project import Project
-from kvcliff.records import Cell
-from kvcliff.reports.escape import for_terminal
+from kvcliff.core.errors import KvcliffError
+from kvcliff.core.project import Project
+from kvcliff.core.records import Cell
+from kvcliff.pipeline.lab import Lab
+from kvcliff.report.escape import for_terminal
 
 Names = Annotated[list[str] | None, typer.Option(help="Only these; may be repeated.")]
 Numbers = Annotated[list[int] | None, typer.Option(help="Only these; may be repeated.")]

@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from kvcliff.errors import KvcliffError
-from kvcliff.project import Project
-from kvcliff.reports.escape import for_terminal
-from kvcliff.resources import shipped
-from kvcliff.scaffold import link_programs
+from kvcliff._util.resources import shipped
+from kvcliff.core.errors import KvcliffError
+from kvcliff.core.project import Project
+from kvcliff.pipeline.scaffold import link_programs
+from kvcliff.report.escape import for_terminal
 
 CONTEXT = {"allow_extra_args": True, "ignore_unknown_options": True}
 
@@ -38,8 +38,8 @@ def command(
     if status := _wait_for(snakemake):
         raise typer.Exit(status if status > 0 else 128 - status)
 
-    from kvcliff.tables.problems import failure_of
-    from kvcliff.tables.publish import stored_table
+    from kvcliff.pipeline.problems import failure_of
+    from kvcliff.pipeline.publish import stored_table
 
     if failure := failure_of(stored_table(project), fail_on):
         raise KvcliffError(for_terminal(failure))

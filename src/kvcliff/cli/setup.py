@@ -8,17 +8,17 @@ from typing import Annotated
 
 import typer
 
+from kvcliff._util.processes import supervise
 from kvcliff.cli.setup_oracle import set_up_oracle
 from kvcliff.config.load import load_targets
 from kvcliff.config.messages import suggestion
 from kvcliff.config.targets import IosTarget, MacosTarget
-from kvcliff.doctor import DEFAULT_APPLE_TARGETS
-from kvcliff.errors import KvcliffError
-from kvcliff.processes import supervise
-from kvcliff.project import Project
-from kvcliff.reports.escape import for_terminal
+from kvcliff.core.errors import KvcliffError
+from kvcliff.core.project import Project
+from kvcliff.pipeline.doctor import DEFAULT_APPLE_TARGETS
+from kvcliff.report.escape import for_terminal
 from kvcliff.runners.commands import runner_command
-from kvcliff.runners.program import Json
+from kvcliff.runners.sdk import Json
 
 
 class Kind(enum.StrEnum):

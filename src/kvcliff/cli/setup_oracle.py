@@ -4,19 +4,19 @@ import sys
 
 import typer
 
+from kvcliff._util.files import write_atomic
+from kvcliff._util.resources import shipped
 from kvcliff.config.editing import with_model_keys
 from kvcliff.config.load import load_config
 from kvcliff.config.messages import suggestion
 from kvcliff.config.schema import Config
-from kvcliff.errors import KvcliffError
-from kvcliff.files import write_atomic
-from kvcliff.oracle.environment import make_environment
-from kvcliff.pins.fetch import fetch
-from kvcliff.pins.origin import Origin
-from kvcliff.pins.resolve import resolve
-from kvcliff.project import Project
-from kvcliff.reports.escape import for_terminal
-from kvcliff.resources import shipped
+from kvcliff.core.errors import KvcliffError
+from kvcliff.core.project import Project
+from kvcliff.models.oracle.environment import make_environment
+from kvcliff.models.pins.fetch import fetch
+from kvcliff.models.pins.origin import Origin
+from kvcliff.models.pins.resolve import resolve
+from kvcliff.report.escape import for_terminal
 
 _OLDER_FOLDER = ".venvs/transformers4"
 _OLDER_PYTHON = f"{_OLDER_FOLDER}/bin/python"

@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from kvcliff import __version__
-from kvcliff.archive.verify import verify
-from kvcliff.errors import KvcliffError
-from kvcliff.reports import data, terminal
-from kvcliff.reports.escape import for_terminal
+from kvcliff.core.errors import KvcliffError
+from kvcliff.exchange.archive.verify import verify
+from kvcliff.report import data, terminal
+from kvcliff.report.escape import for_terminal
 
 _MOST_PROBLEMS = 20
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from kvcliff import limits
+from kvcliff.config import limits
 
 
 class Section(BaseModel):

@@ -9,8 +9,8 @@ import yaml
 
 from kvcliff.config.load import load_config
 from kvcliff.config.schema import Config
-from kvcliff.errors import KvcliffError
-from kvcliff.project import Project
+from kvcliff.core.errors import KvcliffError
+from kvcliff.core.project import Project
 
 Changes = Mapping[str, str | bool | None]
 

@@ -5,13 +5,13 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from kvcliff import limits
+from kvcliff.config import limits
 from kvcliff.config.messages import explain, suggestion
 from kvcliff.config.schema import Config
 from kvcliff.config.targets import Target
 from kvcliff.config.yaml_text import Document, Place, read_document
-from kvcliff.errors import KvcliffError
-from kvcliff.project import Project
+from kvcliff.core.errors import KvcliffError
+from kvcliff.core.project import Project
 
 Checked = TypeVar("Checked")
 

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from kvcliff.config.yaml_text import Document, Place
-from kvcliff.errors import KvcliffError
+from kvcliff.core.errors import KvcliffError
 
 _SHAPES = {
     "model_type": "keys and values",

@@ -6,8 +6,8 @@ from pydantic import Field, model_validator
 
 from kvcliff.config.base import AnyCase, Line, Name, Program, Section, TokenId
 from kvcliff.config.export import ExportOptions
-from kvcliff.config.probe import ProbeShape
-from kvcliff.records import Precision, RopeFactors
+from kvcliff.config.synthetic import SyntheticShape
+from kvcliff.core.records import Precision, RopeFactors
 
 
 class Location(Section):
@@ -17,7 +17,7 @@ class Location(Section):
     revision: Line | None = None
     path: Line | None = None  # a folder inside the repository
     dir: Line | None = None
-    probe: ProbeShape | None = None
+    probe: SyntheticShape | None = None
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:

@@ -5,10 +5,10 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from kvcliff import limits
+from kvcliff.config import limits
 from kvcliff.config.base import AnyCase, Line, Name, Positions, Section
-from kvcliff.judge.case import Verdict
-from kvcliff.protocol import CompileCache, Engine, Strategy
+from kvcliff.core.proof import Verdict
+from kvcliff.core.protocol import CompileCache, Engine, Strategy
 
 Count = Annotated[int, Field(ge=0, le=limits.CAPACITY)]
 Amount = Annotated[float, Field(ge=0)]

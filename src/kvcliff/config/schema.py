@@ -7,14 +7,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from kvcliff import limits
+from kvcliff.config import limits
 from kvcliff.config.base import AnyCase, Name, OneOrMore, Positions, Section, TokenId
 from kvcliff.config.models import Model
 from kvcliff.config.reported import Report
 from kvcliff.config.targets import Target
+from kvcliff.core.protocol import CompileCache, Engine, Strategy
+from kvcliff.core.records import Cell, Settings
 from kvcliff.judge.policy import Policy
-from kvcliff.protocol import CompileCache, Engine, Strategy
-from kvcliff.records import Cell, Settings
 
 Some = Field(min_length=1)
 

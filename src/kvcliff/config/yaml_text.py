@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
-from kvcliff import limits
-from kvcliff.errors import KvcliffError
+from kvcliff.config import limits
+from kvcliff.core.errors import KvcliffError
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MAX_DEPTH = 40

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from kvcliff.core.proof import PASSING, Attempt, Verdict, shows_fault
+from kvcliff.core.records import Record
 from kvcliff.judge import symptoms
-from kvcliff.judge.case import PASSING, Case, Verdict
+from kvcliff.judge.case import Case
 from kvcliff.judge.findings import Finding
-from kvcliff.judge.proof import Attempt, shows_fault
 from kvcliff.judge.speed import tokens_per_s
-from kvcliff.records import Record
 
 _BEST_FIRST: tuple[Verdict, ...] = (
     "exact",

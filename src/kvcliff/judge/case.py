@@ -2,21 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
 
-from kvcliff.oracle.data import Reference, Score
-from kvcliff.records import Abilities, Identity, ModelFacts, Record, Settings, TargetFacts
+from kvcliff.core.proof import Attempt, Verdict
+from kvcliff.core.records import Abilities, Identity, ModelFacts, Record, Settings, TargetFacts
+from kvcliff.models.oracle.data import Reference, Score
 
-if TYPE_CHECKING:
-    from kvcliff.judge.proof import Attempt
-
-Verdict = Literal[
-    "exact", "drift", "plausible", "suspect", "corrupt", "truncated", "capped", "flaky",
-    "refused", "crashed", "hung", "not-run",
-]  # fmt: skip
-
-PASSING: frozenset[Verdict] = frozenset({"exact", "drift", "plausible"})
-NO_OUTPUT: frozenset[Verdict] = frozenset({"refused", "crashed", "hung", "not-run"})
 _ANY_CELL = Abilities()
 
 
@@ -60,4 +50,4 @@ class Judgement:
     faulty_attempts: int = 0
     sound_attempts: int = 0
     trusted_tokens: int | None = None
-    each_attempt: Sequence["Attempt"] = ()  # each record, judged alone
+    each_attempt: Sequence[Attempt] = ()  # each record, judged alone

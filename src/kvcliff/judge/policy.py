@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from kvcliff.records import Precision
+from kvcliff.core.records import Precision
 
 Positive = Annotated[float, Field(gt=0)]
 _STRICT = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)

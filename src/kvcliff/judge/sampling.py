@@ -2,11 +2,11 @@
 
 import math
 
+from kvcliff.core.records import ModelFacts
 from kvcliff.judge.gaps import first_above, window_sums
 from kvcliff.judge.policy import Policy
 from kvcliff.judge.symptoms import repeated_id
-from kvcliff.oracle.data import Score
-from kvcliff.records import ModelFacts
+from kvcliff.models.oracle.data import Score
 
 _LARGEST_VOCABULARY = 1 << 20
 # Rounding moves the logits that the target samples from. Each token is forgiven this much, in nats.

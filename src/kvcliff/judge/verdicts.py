@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
 
-from kvcliff.judge import attempts, proof, speed
-from kvcliff.judge.case import PASSING, Case, Judgement
-from kvcliff.judge.controls import Output, weigh_against_controls
+from kvcliff.core import proof
+from kvcliff.core.proof import PASSING, Attempt
+from kvcliff.core.records import Frozen
+from kvcliff.judge import attempts, speed
+from kvcliff.judge.baselines import Output, weigh_against_baselines
+from kvcliff.judge.case import Case, Judgement
 from kvcliff.judge.findings import Finding, examine
 from kvcliff.judge.gaps import shared_prefix
 from kvcliff.judge.policy import Policy
-from kvcliff.judge.proof import Attempt
-from kvcliff.records import Frozen
 
 
 def judge(cases: Sequence[Case], policy: Policy) -> list[Judgement]:
@@ -31,7 +32,7 @@ def judge(cases: Sequence[Case], policy: Policy) -> list[Judgement]:
             if not cases[at].settings.temperature:
                 by_prompt[cases[at].prompt_ids].extend(outputs[at].values())
         for comparable in by_prompt.values():
-            weigh_against_controls(comparable, policy)
+            weigh_against_baselines(comparable, policy)
 
     alone = [_weigh_each(case, own) for case, own in zip(cases, outputs, strict=True)]
     decided = [_decide(*each) for each in zip(cases, alone, outputs, strict=True)]

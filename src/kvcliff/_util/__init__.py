@@ -1,0 +1,1 @@
+"""Files, locks, hashes and processes. Nothing here knows what a study is."""

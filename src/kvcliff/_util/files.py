@@ -1,0 +1,87 @@
+"""Writing files and folders so that a kill or a full disk leaves the old content or the new, never a part."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from kvcliff._util.locks import held
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextlib.contextmanager
+def _staged(path: Path, content: bytes | str, *, durable: bool) -> Iterator[Path]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    staged = path.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
+    try:
+        with staged.open("xb") as stream:
+            stream.write(content.encode() if isinstance(content, str) else content)
+            if durable:
+                stream.flush()
+                os.fsync(stream.fileno())
+        yield staged
+    finally:
+        staged.unlink(missing_ok=True)
+
+
+def write_atomic(path: Path, content: bytes | str, *, durable: bool = True) -> None:
+    with _staged(path, content, durable=durable) as staged:
+        staged.replace(path)
+
+
+def write_once(path: Path, content: bytes | str) -> bool:
+    """Create `path` unless it exists. Returns whether this call created it."""
+    with _staged(path, content, durable=True) as staged:
+        try:
+            os.link(staged, path)
+        except FileExistsError:
+            return False
+        except OSError:  # a file system without hard links
+            if path.exists():
+                return False
+            staged.replace(path)
+    return True
+
+
+def write_json(path: Path, value: object) -> None:
+    write_atomic(path, json.dumps(value, indent=1, ensure_ascii=False) + "\n")
+
+
+def safe_name(name: str) -> str:
+    """A readable file name for a user's name. Different names may share one, so add a key."""
+    return re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-") or "unnamed"
+
+
+def listing(folder: Path) -> dict[str, tuple[int, int, int]]:
+    """Size and change times of every file below `folder`, by relative path. Hidden ones are left out."""
+    found: dict[str, tuple[int, int, int]] = {}
+    pending = [(str(folder), "")] if folder.is_dir() else []
+    while pending:
+        path, prefix = pending.pop()
+        for entry in os.scandir(path):
+            if entry.name.startswith(".") or entry.name == "__pycache__":
+                continue
+            if entry.is_dir():
+                pending.append((entry.path, f"{prefix}{entry.name}/"))
+            else:
+                stat = entry.stat()
+                found[prefix + entry.name] = (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    return found
+
+
+def build_once(folder: Path, build: Callable[[Path], None]) -> None:
+    """`build` creates the folder that it is given."""
+    with held(folder.with_name(f"{folder.name}.lock")):
+        if folder.exists():
+            return
+        staged = folder.with_name(f"{folder.name}.partial")
+        shutil.rmtree(staged, ignore_errors=True)
+        build(staged)
+        staged.rename(folder)

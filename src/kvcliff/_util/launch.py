@@ -1,0 +1,24 @@
+"""Running one of this package's modules in any interpreter, kvcliff installed there or not.
+
+Such a module may import only the standard library, the libraries of its own environment, and
+those kvcliff modules that do the same (`core.errors`, `_util.files`, `_util.hashing`, `runners.sdk`).
+"""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+# PYTHONPATH would also expose our site-packages and shadow the other environment's libraries.
+_BOOTSTRAP = """\
+import importlib.util as u, runpy, sys
+del sys.path[0]
+spec = u.spec_from_file_location("kvcliff", sys.argv.pop(1))
+spec.loader.exec_module(sys.modules.setdefault("kvcliff", u.module_from_spec(spec)))
+runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
+"""
+
+
+def module_command(module: str, python: str | None = None) -> list[str]:
+    package = Path(__file__).resolve().parents[1] / "__init__.py"
+    return [python or sys.executable, "-c", _BOOTSTRAP, str(package), module]

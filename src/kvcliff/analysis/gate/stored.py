@@ -1,0 +1,84 @@
+"""The questions in results/pins, and their answers in results/gate, which every run writes again."""
+
+import contextlib
+import json
+from collections.abc import Collection, Hashable
+from datetime import UTC, datetime
+
+from kvcliff._util.files import safe_name
+from kvcliff._util.hashing import key_of
+from kvcliff.analysis.gate.criteria import GateQuestion
+from kvcliff.analysis.gate.document import Document, answer
+from kvcliff.core.project import Project
+from kvcliff.core.rows import Table
+from kvcliff.models.pins.stored import keep_pin, read_pin
+from kvcliff.pipeline.snapshot import Snapshot
+
+FOLDER = "gate"
+
+
+def keep_question(project: Project, question: GateQuestion) -> None:
+    """Unless it is already the last one asked of its build."""
+    assert question.build
+    same = [each for each in _questions(project) if each.build and each.build.key == question.build.key]
+    if not same or same[-1].model_copy(update={"asked": ""}) != question:
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        _pin(project, question.model_copy(update={"asked": now}))
+
+
+def gate_answers(project: Project, snapshot: Snapshot, table: Table) -> dict[str, Document]:
+    """Today's answer to the last question asked of each build, by its file's name under results/."""
+    latest: dict[Hashable, GateQuestion] = {}
+    for question in _questions(project):
+        assert question.identity
+        identity = snapshot.first_seen.completed(question.target, question.identity)
+        latest[question.bundle_id, question.target, identity.key] = question.model_copy(
+            update={"identity": identity}
+        )
+    answers = {}
+    for key, question in latest.items():
+        document = answer(_renamed(question, snapshot), table)
+        names = "-".join(safe_name(name) for name in (question.model, question.target, document["os_build"]))
+        answers[f"{FOLDER}/{names}-{key_of(key)[:8]}.json"] = document
+    return answers
+
+
+def keep_questions_of_older_answers(project: Project, table: Table) -> None:
+    """Format 1 began with stored answers alone. Each names its criteria and its runs, which is enough."""
+    for path in sorted((project.results / FOLDER).glob("*.json")):
+        with contextlib.suppress(ValueError, LookupError, TypeError):  # spoilt by a merge
+            document = json.loads(path.read_bytes())
+            if "ledger" in document:
+                continue
+            runs = {run for check in document["checks"] for run in check["runs"]}
+            cases = [each.case for each in table.entries if each.case and runs & {*each.row.run_ids.split()}]
+            question = GateQuestion(
+                **{name: document[name] for name in ("model", "target", "prompt", "criteria", "bundle_id")},
+                asked=max(case.records[-1].started for case in cases),
+                identity=cases[0].records[0].identity,
+                prompt_ids=cases[0].prompt_ids,
+                context=cases[0].model_facts.context,
+                compile_cache=any(case.settings.compile_cache == "evicted" for case in cases),
+            )
+            _pin(project, question)
+            path.unlink()
+
+
+def remove_other_answers(project: Project, kept: Collection[str]) -> None:
+    """A derived answer under a former name would go stale."""
+    for path in (project.results / FOLDER).glob("*.json"):
+        if f"{FOLDER}/{path.name}" not in kept and b'"ledger":' in path.read_bytes():
+            path.unlink()
+
+
+def _renamed(question: GateQuestion, snapshot: Snapshot) -> GateQuestion:
+    return question.model_copy(update={"model": snapshot.name_of(question.bundle_id, question.model)})
+
+
+def _questions(project: Project) -> list[GateQuestion]:
+    found = (read_pin(path, GateQuestion) for path in sorted(project.pins.glob("gate-*.json")))
+    return sorted(found, key=lambda question: question.asked)
+
+
+def _pin(project: Project, question: GateQuestion) -> None:
+    keep_pin(project.pins / f"gate-{key_of(question.model_dump(mode='json'))}.json", question)

@@ -1,0 +1,125 @@
+"""Turns the command's options into a question, and refuses one that cannot be answered."""
+
+from dataclasses import dataclass
+
+from kvcliff.analysis.investigate.models import state_shape, variants_of
+from kvcliff.analysis.investigate.question import Axis, Question, Subject, choose_ends, choose_subject
+from kvcliff.analysis.investigate.sizes import power_of_two_from
+from kvcliff.core.errors import KvcliffError, NotNow, NotSetUp
+from kvcliff.core.records import Abilities, Cell, Settings
+from kvcliff.core.rows import Table
+from kvcliff.pipeline.lab import Lab
+from kvcliff.pipeline.planner import unavailable
+from kvcliff.pipeline.probing import TargetState
+
+
+def ready_target(lab: Lab, name: str) -> TargetState:
+    state = lab.target(name)
+    if state.status != "ready":
+        raise {"not-now": NotNow, "not-set-up": NotSetUp}.get(state.status, KvcliffError)(
+            unavailable(name, state)
+        )
+    return state
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    model: str | None
+    target: str | None
+    prompt: str | None
+    axis: Axis | None
+    good: int | None
+    bad: int | None
+    capacity: int | None
+    tokens: int | None
+    state: str | None
+    extra_runs: int
+
+
+def ask(lab: Lab, table: Table, options: Options) -> tuple[Subject, Question]:
+    subject = choose_subject(lab.config, table.rows, options.model, options.target, options.prompt)
+    target, model = ready_target(lab, subject.target), lab.model(subject.model)
+    rows = [
+        row
+        for row in table.rows
+        if (row.bundle_id, row.target, row.prompt) == (model.facts.bundle_id, subject.target, subject.prompt)
+    ]
+    abilities = target.abilities or Abilities()
+    if abilities.dynamic and options.axis == "capacity":
+        raise KvcliffError(
+            f"Target {subject.target} has a dynamic cache, so it has no capacity to vary. Use --axis fill."
+        )
+    ends = choose_ends(rows, "fill" if abilities.dynamic else options.axis, options.good, options.bad)
+    if ends.good >= ends.bad:
+        raise KvcliffError(f"--good ({ends.good}) must be smaller than --bad ({ends.bad}).")
+    like = ends.like or _first_in_matrix(lab, subject) or Settings(capacity=ends.bad)
+    tokens, context = options.tokens or like.tokens, model.facts.context
+    base = Settings(
+        capacity=ends.bad,
+        tokens=tokens,
+        strategy="fixed" if "fixed" in abilities.strategies else "growing",
+        engine=like.engine,
+        ballast_mib=like.ballast_mib,
+    )
+    if ends.axis == "fill":
+        roomy = power_of_two_from(ends.bad + tokens)
+        usual = (
+            like.capacity
+            if ends.like and like.capacity >= ends.bad + tokens
+            else min(roomy, context or roomy)
+        )
+        base = base.model_copy(update={"capacity": options.capacity or usual})
+    elif options.capacity:
+        raise KvcliffError("--capacity is the cache's size for --axis fill. Here, --good and --bad give it.")
+    elif ends.like and like.fill + tokens <= ends.good:
+        base = base.model_copy(update={"fill": like.fill})
+
+    cell = Cell(
+        model=subject.model,
+        target=subject.target,
+        prompt=subject.prompt,
+        settings=Settings(capacity=1, tokens=1),
+    )
+    question = Question(
+        axis=ends.axis,
+        good=ends.good,
+        bad=ends.bad,
+        base=base,
+        prompt_tokens=len(lab.prompt_ids(cell)),
+        context=context,
+        shape=state_shape(model, options.state),
+        has_compile_cache=target.compile_cache,
+        temperature=like.temperature or Question.temperature,
+        may_change_axis=options.axis is None,
+        extra_runs=options.extra_runs,
+        abilities=abilities,
+        rebuilds=tuple(variants_of(lab, subject).rebuilds()),
+    )
+    _check_fits(question, subject)
+    return subject, question
+
+
+def _first_in_matrix(lab: Lab, subject: Subject) -> Settings | None:
+    cells = (cell for cell in lab.config.cells() if Subject(cell.model, cell.target, cell.prompt) == subject)
+    first = min((cell.settings for cell in cells), key=lambda each: each.temperature, default=None)
+    return first and first.model_copy(update={"ballast_mib": 0})
+
+
+def _check_fits(question: Question, subject: Subject) -> None:
+    capacity = question.at(question.bad).settings.capacity
+    if question.context and capacity > question.context:
+        option = "--capacity" if question.axis == "fill" else "--bad"
+        raise KvcliffError(
+            f"Capacity {capacity} is above the context of model {subject.model}, {question.context}. "
+            f"Lower {option}."
+        )
+    if question.good < question.smallest:
+        raise KvcliffError(
+            f"--good must be at least {question.smallest} for prompt {subject.prompt} to fit, "
+            f"not {question.good}."
+        )
+    if question.bad > question.largest:
+        raise KvcliffError(
+            f"A prompt of {question.bad} tokens and {question.base.tokens} more do not fit a cache "
+            f"of {capacity}. Lower --bad or --tokens, or raise --capacity."
+        )

@@ -1,0 +1,39 @@
+"""The one list of causes. A cause that one changed setting or bundle separates needs only its entry."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+# size: what the edge follows. setting, bundle: something that the fault needs, which a paired run
+# leaves out. other: it has an experiment of its own.
+Kind = Literal["size", "setting", "bundle", "other"]
+
+
+@dataclass(frozen=True)
+class CauseSpec:
+    name: str
+    kind: Kind
+    without: str = ""  # a run that lacks it, in words
+    settings: Mapping[str, object] = field(default_factory=dict)  # of the paired run
+    key: str = ""  # of `bundle`, which the paired run's bundle sets
+    value: object = None  # of that key. None: any value, worked out for the run.
+
+
+CAUSES = (
+    CauseSpec("sequence-dimension", "size"),
+    CauseSpec("state-size", "size"),
+    CauseSpec("memory-pressure", "other"),
+    CauseSpec("filled-length", "size"),
+    CauseSpec("growth-copy", "setting", "a fixed cache, which is never copied", {"strategy": "fixed"}),
+    CauseSpec("compile-cache", "setting", "the compile cache evicted", {"compile_cache": "evicted"}),
+    CauseSpec("sampler", "setting", "greedy decoding", {"temperature": 0.0}),
+    CauseSpec("nondeterminism", "other"),
+    CauseSpec("device-compile", "bundle", "a bundle compiled ahead of time", key="aot"),
+    CauseSpec("one-token-query", "bundle", "a dynamic query length", key="query", value="dynamic"),
+    CauseSpec("dynamic-length", "bundle", "a static KV length", {"strategy": "fixed"}, key="fixed_capacity"),
+)
+CAUSE = {rival.name: rival for rival in CAUSES}
+
+
+def names_of(*kinds: Kind) -> tuple[str, ...]:
+    return tuple(rival.name for rival in CAUSES if rival.kind in kinds)

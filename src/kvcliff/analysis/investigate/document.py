@@ -1,0 +1,236 @@
+"""A diagnosis as JSON, for the terminal, and in results/diagnosis. docs/investigating.md lists its keys."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from kvcliff._util.files import safe_name, write_atomic, write_json
+from kvcliff._util.hashing import key_of
+from kvcliff.analysis.investigate.driver import Investigation
+from kvcliff.analysis.investigate.evidence import Experiment, Observations, Trial
+from kvcliff.analysis.investigate.findings import Diagnosis, Edge
+from kvcliff.analysis.investigate.models import ready_form
+from kvcliff.analysis.investigate.search import budget
+from kvcliff.config.models import Model
+from kvcliff.core.project import Project
+from kvcliff.core.rows import Table
+from kvcliff.pipeline.targets import target_facts
+from kvcliff.report.diagnoses import verdicts_by_run
+from kvcliff.report.escape import for_markdown, for_terminal
+
+FORMAT = 1
+
+Document = dict[str, Any]
+
+
+def document_of(investigation: Investigation) -> Document:
+    diagnosis, evidence, target = investigation.diagnosis, investigation.evidence, investigation.target
+    question, identity = diagnosis.question, investigation.target.identity
+    assert identity
+    planted = target_facts(investigation.lab.config.targets[investigation.subject.target], target).planted
+    experiments = [
+        {
+            **_described(investigation, trial, purpose),
+            "verdicts": [attempt.verdict for attempt in evidence[trial]],
+            "outcomes": [attempt.outcome for attempt in evidence[trial]],
+            "runs": _runs(evidence, [trial]),
+            "gpu": [attempt.gpu and attempt.gpu.model_dump() for attempt in evidence[trial]],
+        }
+        for trial, purpose in diagnosis.trials.items()
+    ]
+    document: Document = {
+        "format": FORMAT,
+        **asdict(investigation.subject),
+        "bundle_id": investigation.model.facts.bundle_id,
+        **identity.model_dump(),
+        "facts": dict(identity.facts),
+        "evidence": "planted" if planted else "measured",
+        "summary": _summary(diagnosis),
+        "complete": diagnosis.next is None,
+        "axis": question.axis,
+        "good": question.good,
+        "bad": question.bad,
+        "settings": question.base.model_dump(exclude={str(question.axis)}),
+        "state": str(question.shape) if question.shape else None,
+        "last_good": diagnosis.last_good,
+        "first_bad": diagnosis.first_bad,
+        "exact": _is_exact(diagnosis),
+        "monotone": diagnosis.monotone,
+        "causes": [
+            {
+                "name": name,
+                "status": finding.status,
+                "evidence": f"{finding.why} Runs: {', '.join(runs)}." if runs else finding.why,
+                "why": finding.why,
+                "runs": runs,
+            }
+            for name, finding in diagnosis.causes.items()
+            for runs in [_runs(evidence, finding.trials)]
+        ],
+        "device_runs": len(_runs(evidence, diagnosis.trials)),
+        "experiments": experiments,
+        "probes": _entries(investigation.probes),
+        "variants": _entries(investigation.variants),
+    }
+    table = investigation.lab.table()
+    rows = table.rows
+    ledger = verdicts_by_run(rows, document)
+    times = [row.last_run for row in rows if row.last_run and ledger.keys() & row.run_ids.split()]
+    dismissed = _dismissed(investigation, table, ledger)
+    form = ready_form(investigation.model) if investigation.probes else None
+    return document | {
+        "probe_form": str(form) if form else None,
+        "notes": [*diagnosis.notes, *_caveats(dismissed, table.notices.get(investigation.subject.target))],
+        "dismissed": dismissed,
+        "last_run": max(times, default=None),
+        "ledger": dict(sorted(ledger.items())),
+    }
+
+
+def plan_of(investigation: Investigation, experiments: list[Experiment]) -> Document:
+    """What --dry-run adds. Only the first experiment is certain."""
+    seconds = investigation.seconds_per_run()
+    return {
+        "next": [_described(investigation, each.trial, each.purpose) for each in experiments],
+        "expected_runs": len(experiments),
+        "expected_seconds": None if seconds is None else round(seconds * len(experiments), 1),
+        "budget": budget(investigation.question),
+    }
+
+
+def _dismissed(investigation: Investigation, table: Table, seen: Collection[str]) -> list[Document]:
+    """On this build, of the model or in a cell of the search: the answer might differ if they counted."""
+    return [
+        {"run_id": record.run_id, "why": record.dismissed}
+        for entry in table.entries
+        for row in [entry.row]
+        if row.current_build and row.target == investigation.subject.target
+        if row.bundle_id == investigation.model.facts.bundle_id
+        or any(run in seen for run in row.run_ids.split())
+        for record in entry.dismissed
+    ]
+
+
+def _caveats(dismissed: list[Document], notice: str | None) -> list[str]:
+    runs = "; ".join(f"{each['run_id']} ({each['why']})" for each in dismissed)
+    return list(
+        filter(None, [runs and f"This answer relies on dismissed runs not counting: {runs}.", notice])
+    )
+
+
+def _entries(models: dict[str, Model]) -> Document:
+    return {name: spec.model_dump(mode="json", exclude_unset=True) for name, spec in models.items()}
+
+
+def _described(investigation: Investigation, trial: Trial, purpose: str) -> Document:
+    model = investigation.model_name(trial)
+    return {"cell": str(trial), "purpose": purpose, "model": model, "settings": trial.settings.model_dump()}
+
+
+def _runs(evidence: Observations, trials: Iterable[Trial]) -> list[str]:
+    return list(
+        dict.fromkeys(each.run_id for trial in trials for each in evidence.get(trial, ()) if each.run_id)
+    )
+
+
+def _is_exact(diagnosis: Diagnosis) -> bool:
+    low, high = diagnosis.last_good, diagnosis.first_bad
+    return low is not None and high is not None and Edge(low, high).exact
+
+
+def _summary(diagnosis: Diagnosis) -> str:
+    supported, still_open = diagnosis.named("supported"), diagnosis.named("open")
+    axis = "capacity" if diagnosis.question.axis == "capacity" else "a prompt length of"
+    if diagnosis.first_bad is None and not supported:
+        return "The search is not finished." if diagnosis.next else "No edge was found."
+    edge = "It comes and goes"
+    if diagnosis.last_good is not None:
+        edge = f"It passes at {axis} {diagnosis.last_good} and fails at {diagnosis.first_bad}"
+    if diagnosis.next:
+        return f"{edge}; the search is not finished."
+    if not supported:
+        return f"{edge}; no cause was shown, and {', '.join(still_open) or 'none'} stayed open."
+    rest = f", with {', '.join(still_open)} still open" if still_open else ""
+    return f"{edge}; the runs support {' and '.join(supported)}{rest}."
+
+
+_ORDER = ("supported", "open", "excluded")
+
+
+def terminal_text(document: Document) -> str:
+    lines = [f"{_title(document)}: {document['summary']}", *_remarks(document)]
+    if document["complete"] and any(cause["runs"] for cause in document["causes"]):
+        lines += ["", *(f"{c['status']:<10} {c['name']:<19} {c['why']}" for c in _causes(document))]
+    if document.get("next"):
+        lines += ["", *_plan(document)]
+    return "\n".join(map(for_terminal, lines))
+
+
+def markdown_text(document: Document) -> str:
+    build = (
+        f"Evidence: {document['evidence']}. Device {document['device_model'] or document['device']}, "
+        f"OS build {document['os_build']}, compiler {document['compiler']}, runtime {document['runtime']}. "
+        f"Prompt {document['prompt']}, state {document['state'] or 'unknown'}, "
+        f"{document['device_runs']} device runs."
+    )
+    age = (
+        f"This is a stored answer, from the runs up to {document.get('last_run') or 'its making'}. "
+        "results/report.html says whether it still stands."
+    )
+    causes = [(each["name"], each["status"], each["evidence"]) for each in _causes(document)]
+    experiments = [
+        (each["purpose"], each["cell"], ", ".join(each["verdicts"]), ", ".join(each["runs"]))
+        for each in document["experiments"]
+    ]
+    parts = [
+        f"# Diagnosis of {for_markdown(_title(document))}",
+        *map(for_markdown, [age, document["summary"], *_remarks(document), build]),
+        "## Causes",
+        _table(("Cause", "Status", "Evidence"), causes),
+        "## Experiments, in order",
+        _table(("Purpose", "Cell", "Verdicts", "Runs"), experiments),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _title(document: Document) -> str:
+    planted = " (planted, not measured)" if document["evidence"] == "planted" else ""
+    return f"{document['model']} on {document['target']}{planted}"
+
+
+def _remarks(document: Document) -> list[str]:
+    monotone = ["No size that was tried breaks that pattern."] if document["monotone"] else []
+    form = [f"Probes take the bundle's form. {document['probe_form']}"] if document.get("probe_form") else []
+    return [*monotone, *document["notes"], *form]
+
+
+def _causes(document: Document) -> list[Document]:
+    return sorted(document["causes"], key=lambda cause: _ORDER.index(cause["status"]))
+
+
+def _plan(document: Document) -> Iterator[str]:
+    first, *rest = (f"  {each['cell']}: {each['purpose']}" for each in document["next"])
+    yield from ("Next:", first)
+    if rest:
+        yield from ("Then, if the edge is at the smallest size known to fail, for any model:", *rest)
+    seconds = document["expected_seconds"]
+    time = "" if seconds is None else f", about {seconds:.0f} s of device time"
+    yield (
+        f"Cost: {document['expected_runs']} more runs{time}, after {document['device_runs']} in the ledger. "
+        f"A repeatable, monotone fault takes at most {document['budget']} in all."
+    )
+
+
+def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    lines = [header, ("---",) * len(header), *(tuple(map(for_markdown, row)) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def store(project: Project, document: Document) -> Path:
+    """Under the hash of its content, and never replaced, so that two clones merge. Returns its page."""
+    names = [safe_name(document[name]) for name in ("model", "target", "axis", "os_build")]
+    stem = project.results / "diagnosis" / "-".join([*names, key_of(document)[:12]])
+    write_json(Path(f"{stem}.json"), document)
+    write_atomic(page := Path(f"{stem}.md"), markdown_text(document))
+    return page

@@ -1,0 +1,201 @@
+"""Runs what the search asks for through the ledger, and hands the attempts back as evidence."""
+
+import itertools
+import statistics
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+
+from kvcliff.analysis.investigate.evidence import Experiment, Observation, Observations, Outcome, Trial
+from kvcliff.analysis.investigate.findings import Diagnosis
+from kvcliff.analysis.investigate.models import probe_for, probe_name, variants_of
+from kvcliff.analysis.investigate.question import Question, Subject
+from kvcliff.analysis.investigate.search import advance
+from kvcliff.config.models import Model
+from kvcliff.config.schema import Prompt
+from kvcliff.core import proof
+from kvcliff.core.errors import KvcliffError, NotNow
+from kvcliff.core.proof import PASSING
+from kvcliff.core.records import Cell
+from kvcliff.core.rows import Table
+from kvcliff.judge.case import Case
+from kvcliff.judge.policy import Policy
+from kvcliff.judge.verdicts import judge
+from kvcliff.models.synthetic.tokens import probe_prompt
+from kvcliff.pipeline.lab import Lab
+
+
+def attempts_of(
+    cases: Mapping[Trial, Case], others: Iterable[Case], policy: Policy, also_bad: Collection[str]
+) -> dict[Trial, list[Observation]]:
+    """Takes each attempt alone: repeats that give different garbage are still a repeatable fault.
+
+    `others` are the same target's further cells, which the judge may use as controls.
+    """
+    own = {case.records[0].cell_key for case in cases.values()}
+    controls = [case for case in others if case.records[0].cell_key not in own]
+    judgements = judge([*cases.values(), *controls], policy)
+    return {
+        trial: [_attempt(case, each, also_bad) for each in judgement.each_attempt]
+        for (trial, case), judgement in zip(cases.items(), judgements, strict=False)
+    }
+
+
+def _attempt(case: Case, judged: proof.Attempt, also_bad: Collection[str]) -> Observation:
+    outcome, remark = _outcome(case, judged, also_bad)
+    died = judged.verdict in {"crashed", "hung"}.difference(also_bad)
+    return Observation(outcome, judged.verdict, remark, judged.record.run_id, judged.record.gpu, died)
+
+
+def _outcome(case: Case, judged: proof.Attempt, also_bad: Collection[str]) -> tuple[Outcome, str]:
+    bound, asked = judged.record.bound_capacity, case.settings.capacity
+    if bound not in (None, asked) and not case.abilities.dynamic:  # whatever it shows is of another size
+        return "unbound", f"The runtime bound {bound}, not {asked}."
+    if proof.shows_fault([judged]) or judged.verdict in also_bad:
+        return "bad", judged.reason
+    if proof.proves_health([judged]):
+        return "good", judged.reason
+    if judged.verdict == "refused":
+        return "lost", judged.reason
+    if judged.verdict in PASSING and bound is None and not case.abilities.dynamic:
+        return "unbound", "The runner did not report the capacity that it bound."
+    return "unclear", f"It is {judged.verdict}: {judged.reason}"
+
+
+PROBE_PROMPT = "probe prompt"
+
+
+class Untestable(KvcliffError):
+    """The target would run the trial, but not as the search means it."""
+
+
+class Investigation:
+    def __init__(
+        self,
+        lab: Lab,
+        table: Table,
+        subject: Subject,
+        question: Question,
+        also_bad: Collection[str],
+        retry: bool,
+    ) -> None:
+        self.lab, self.subject, self.question = lab, subject, question
+        self.model, self.target = lab.model(subject.model), lab.target(subject.target)
+        self.probes: dict[str, Model] = {}
+        self.variants: dict[str, Model] = {}  # rebuilt bundles, of the model or of a probe
+        self.evidence: Observations = {}
+        self.new_runs = 0
+        self._also_bad = also_bad
+        self._cases: dict[Trial, Case] = {}
+        self._impossible: dict[Trial, list[Observation]] = {}
+        here = [each.case for each in table.entries if each.case and each.case.target_is_current]
+        here = [case for case in here if case.target == subject.target]
+        self._others = [case for case in here if case.model_facts.bundle_id == self.model.facts.bundle_id]
+        earlier = [record for case in here for record in case.records if retry]
+        # A refusal says nothing of the fault, so it gives way to the new attempt. A crash stays.
+        self._set_aside = {record.run_id for record in earlier if record.status == "refused"}
+        self._to_retry = {record.run_id for record in earlier if record.status in ("crashed", "hung")}
+        self._rebuilder = variants_of(lab, subject)
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        return advance(self.question, self.evidence)
+
+    def read_ledger(self) -> None:
+        """Follows the search as far as it goes with no device time."""
+        while (experiment := self.diagnosis.next) and self._is_new(experiment.trial):
+            self._learn(experiment.trial, run=False)
+            if self._is_new(experiment.trial):
+                return
+        self._read_other_sizes()
+
+    def run(self, announce: Callable[[Experiment], None]) -> None:
+        while experiment := self._next():
+            self._learn(experiment.trial, run=True, before_a_run=partial(announce, experiment))
+
+    def seconds_per_run(self) -> float | None:
+        durations = [record.duration_s for case in self._others for record in case.records]
+        return statistics.median(durations) if durations else None
+
+    def model_name(self, trial: Trial) -> str:
+        if trial.is_plain:
+            return self.subject.model
+        name = probe_name(self.model, trial.probe) if trial.probe else self.subject.model
+        if trial.rebuilt:
+            name += f"-{self._rebuilder.suffix(trial.rebuilt, trial.settings.capacity)}"
+        while name in self.lab.config.models:  # the user's own keeps its name
+            name += "+"
+        return name
+
+    def _next(self) -> Experiment | None:
+        for trial, case in self._cases.items():
+            if case.records[-1].run_id in self._to_retry:
+                self._to_retry.remove(case.records[-1].run_id)
+                return Experiment(trial, len(case.records) + 1, "try again after a crash or a hang")
+        if self.diagnosis.next is None:
+            self._read_other_sizes()
+        return self.diagnosis.next
+
+    def _read_other_sizes(self) -> None:
+        """The answer must not contradict a size that only the matrix or an earlier search ran."""
+        question = self.diagnosis.question
+        for case in self._others:
+            trial = Trial(case.settings)
+            size = question.size_of(trial)
+            if size and question.smallest <= size <= question.largest and self._is_new(trial):
+                self._learn(trial, run=False)
+
+    def _is_new(self, trial: Trial) -> bool:
+        return trial not in self._cases and trial not in self._impossible
+
+    def _learn(self, trial: Trial, *, run: bool, before_a_run: Callable[[], None] = lambda: None) -> None:
+        try:
+            self._check_testable(trial)
+            cell = self._cell(trial)
+            missing = self.lab.missing_runs([cell]) if run else 0
+            if missing:
+                before_a_run()
+            # Measuring also scores a run whose command was killed before the oracle saw it.
+            [entry] = self.lab.measure([cell]) if run else self.lab.recorded([cell])
+            self.new_runs += missing
+            if entry and entry.case:
+                self._cases[trial] = entry.case
+        except KvcliffError as error:
+            if isinstance(error, NotNow) or (trial.is_plain and not isinstance(error, Untestable)):
+                raise
+            self._impossible[trial] = [Observation("unbound", "not-run", str(error))]
+        cases = {
+            each: replace(case, records=records)
+            for each, case in self._cases.items()
+            if (records := [record for record in case.records if record.run_id not in self._set_aside])
+        }
+        self.evidence = (
+            attempts_of(cases, self._others, self.lab.config.judge, self._also_bad) | self._impossible
+        )
+
+    def _check_testable(self, trial: Trial) -> None:
+        only_doubles = self.lab.config.targets[self.subject.target].runner in ("ios", "macos")
+        if only_doubles and trial.settings.strategy == "growing" and trial.settings.capacity % 2:
+            raise Untestable("This cache can only double, so at an odd size it never grows")
+
+    def _cell(self, trial: Trial) -> Cell:
+        """A trial that the search has already seen needs one more attempt."""
+        model, prompt = self.model_name(trial), self.subject.prompt
+        spec = self.model.spec.model_copy(update={"variant_of": self.subject.model})
+        if trial.probe:
+            # A probe need not be as long as a model with a huge context, only as far as the search looks.
+            context = min(self.question.largest, 4 * self.question.bad)
+            spec = probe_for(self.model, trial.probe, context)
+            prompt = PROBE_PROMPT + "+" * (PROBE_PROMPT in self.lab.config.prompts)
+            assert spec.source and spec.source.probe
+            self.lab.add_prompt(prompt, Prompt(ids=probe_prompt(spec.source.probe)))
+        if trial.rebuilt:
+            spec = self._rebuilder.rebuilt(spec, trial.rebuilt, trial.settings.capacity)
+        if not trial.is_plain:
+            (self.variants if trial.rebuilt else self.probes)[model] = spec
+            self.lab.add_model(model, spec)
+        done = {record.repeat for record in self._cases[trial].records} if trial in self._cases else ()
+        repeats = 1 + next(number for number in itertools.count() if number not in done)
+        return Cell(
+            model=model, target=self.subject.target, prompt=prompt, settings=trial.settings, repeats=repeats
+        )

@@ -1,0 +1,176 @@
+"""What the search can ask a target to run, and how it reads what the attempts showed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from kvcliff.analysis.investigate.causes import CAUSE
+from kvcliff.core.protocol import GpuUse
+from kvcliff.core.records import Abilities, Settings
+
+# `good` proves health and `bad` shows a fault; the rest is no evidence. `unbound`: it cannot run as
+# asked. `lost`: refused, which may be for once. `unclear`: there was output, but it proves neither.
+Outcome = Literal["good", "bad", "unbound", "lost", "unclear"]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Of the key state, [layers, 1, kv_heads, capacity, head_dim]. The value state is the same."""
+
+    layers: int
+    kv_heads: int
+    head_dim: int
+    element_bytes: int = 2
+
+    @property
+    def width(self) -> int:
+        return self.kv_heads * self.head_dim
+
+    @property
+    def elements(self) -> int:
+        """For one position."""
+        return self.layers * self.width
+
+    def __str__(self) -> str:
+        return f"[{self.layers},1,{self.kv_heads},n,{self.head_dim}]"
+
+
+@dataclass(frozen=True)
+class Trial:
+    settings: Settings
+    probe: Shape | None = None  # a generated model of this shape, in place of the one under study
+    rebuilt: str | None = None  # the cause that its bundle is built without
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it runs the very bundle under study."""
+        return not (self.probe or self.rebuilt)
+
+    def but(self, **changes: object) -> "Trial":
+        return replace(self, settings=self.settings.model_copy(update=changes))
+
+    def __str__(self) -> str:
+        cell = f"probe {self.probe} at {self.settings.capacity}" if self.probe else describe(self.settings)
+        return f"{cell} with {CAUSE[self.rebuilt].without}" if self.rebuilt else cell
+
+
+@dataclass(frozen=True)
+class Observation:
+    outcome: Outcome
+    verdict: str = ""
+    remark: str = ""
+    run_id: str = ""
+    gpu: GpuUse | None = None
+    died: bool = False  # it crashed or hung, and the user has not said that the fault shows so
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Run `trial` until it has been attempted this often."""
+
+    trial: Trial
+    attempts: int
+    purpose: str
+
+
+Observations = Mapping[Trial, Sequence[Observation]]  # oldest attempt first
+
+
+def describe(settings: Settings) -> str:
+    parts = [
+        f"{settings.strategy} {settings.capacity}",
+        f"filled to {settings.fill}" if settings.fill else "",
+        "evicted" if settings.compile_cache == "evicted" else "",
+        f"sampled at {settings.temperature:g}" if settings.temperature else "",
+        f"{settings.turns} turns" if settings.turns > 1 else "",
+        f"{settings.ballast_mib} MiB of ballast" if settings.ballast_mib else "",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+class Needed(Exception):
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+
+
+class Disagreement(Exception):
+    """One trial has both passed and failed."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+
+
+class EvidenceReader:
+    """Takes attempts oldest first and only as far as asked, so a search retraces its own steps."""
+
+    def __init__(self, evidence: Observations, budget: int, abilities: Abilities | None = None) -> None:
+        self.evidence = evidence
+        self.budget = budget  # only optional runs give way to it
+        self.purposes: dict[Trial, str] = {}
+        self.results: dict[Trial, bool] = {}  # whether each decided trial fails
+        self.reproducers: list[Trial] = []  # failing probes that show the model's own edge
+        self.not_asked: dict[str, None] = {}  # what the runner does not declare, in order
+        self._abilities = abilities or Abilities()
+        self._used: dict[Trial, int] = {}
+
+    @property
+    def spare(self) -> int:
+        return self.budget - sum(self._used.values())
+
+    def attempts(self, trial: Trial) -> Sequence[Observation]:
+        if lacking := self._abilities.lacking(trial.settings):
+            return [Observation("unbound", "not-run", f"the runner does not declare {lacking}")]
+        return self.evidence.get(trial, ())
+
+    def fails(self, trial: Trial, purpose: str, *, times: int = 1, retry: bool = True) -> bool | None:
+        """None if the trial cannot be decided that many times. A refusal gets one more try."""
+        if lacking := self._abilities.lacking(trial.settings):
+            self.not_asked[lacking] = None
+            return None
+        attempts = self.attempts(trial)
+        seen: list[bool] = []
+        for used, attempt in enumerate(attempts, 1):
+            self.purposes.setdefault(trial, purpose)
+            self._used[trial] = max(used, self._used.get(trial, 0))
+            if attempt.outcome in ("good", "bad"):
+                seen.append(attempt.outcome == "bad")
+                if seen[-1] != seen[0]:
+                    raise Disagreement(trial)
+                self.results[trial] = seen[0]
+                if len(seen) == times:
+                    return seen[0]
+        undecided = [each.outcome for each in attempts if each.outcome not in ("good", "bad")]
+        if not undecided or (retry and undecided == ["lost"]):
+            raise Needed(Experiment(trial, len(attempts) + 1, purpose))
+        return None
+
+    def passes(self, trial: Trial, purpose: str, *, times: int = 1) -> bool:
+        return self.fails(trial, purpose, times=times) is False
+
+    def repeat_with_spare_runs(self, trials: Sequence[Trial], up_to: int) -> None:
+        for times in range(2, up_to + 1):
+            for trial in trials:
+                if self.spare > 0 and self._used[trial] < times:
+                    self.fails(trial, "confirm the cause", times=times, retry=False)
+
+    def check_agreement(self) -> None:
+        """Over all attempts, those that the matrix or `kvcliff rerun` added included."""
+        for trial in self.purposes:
+            if self.count(trial, "good") and self.count(trial, "bad"):
+                raise Disagreement(trial)
+
+    def count(self, trial: Trial, outcome: str) -> int:
+        return sum(attempt.outcome == outcome for attempt in self.attempts(trial))
+
+    def only_died(self, trial: Trial) -> bool:
+        """Whether every failure of a failing trial is a crash or a hang."""
+        return all(attempt.died for attempt in self.attempts(trial) if attempt.outcome == "bad")
+
+    def may_be_another_fault(self, trial: Trial, known: Trial) -> bool:
+        """Whether `trial` only crashed or hung, where the fault of `known` shows in its output."""
+        return self.only_died(trial) and not self.only_died(known)
+
+    def remark(self, trial: Trial) -> str:
+        """Why a trial decided nothing."""
+        last = self.attempts(trial)[-1]
+        return f"{trial} gave no evidence ({last.remark.rstrip('.')})"

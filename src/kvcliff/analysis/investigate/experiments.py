@@ -1,0 +1,197 @@
+"""The experiments that separate the causes of a confirmed edge."""
+
+from dataclasses import replace
+
+from kvcliff.analysis.investigate.causes import CAUSE, names_of
+from kvcliff.analysis.investigate.evidence import EvidenceReader, Trial
+from kvcliff.analysis.investigate.findings import Cause, CauseFinding, Edge, Findings
+from kvcliff.analysis.investigate.memory import try_with_ballast, weigh_readings
+from kvcliff.analysis.investigate.probing import compare_probes
+from kvcliff.analysis.investigate.question import Question, Rebuild
+from kvcliff.analysis.investigate.sizes import roundest
+
+# Evicting may cure a stale cache for good, so it comes after every warm run of the search.
+CONDITIONS: tuple[Cause, ...] = tuple(sorted(names_of("setting"), key=lambda name: name == "compile-cache"))
+
+
+def paired_cells(book: EvidenceReader, question: Question) -> Findings:
+    """The last trial of a `supported` finding is the paired cell, which passes."""
+    failing = question.at(question.bad)
+    findings = excluded_by_failure(question, failing)
+    if question.dynamic:
+        why = "The cache is dynamic: it always grows, so there is no fixed one to compare it with."
+        findings["growth-copy"] = CauseFinding("open", why)
+    for cause in CONDITIONS:
+        if cause not in findings:
+            findings[cause] = paired_finding(book, cause, failing, failing.but(**CAUSE[cause].settings))
+    if failing.settings.compile_cache == "evicted":
+        why = f"It showed only with the compile cache evicted ({failing}), so compiling plays a part."
+        findings["compile-cache"] = CauseFinding("open", why, (failing,))
+    return findings
+
+
+def paired_finding(book: EvidenceReader, cause: Cause, failing: Trial, paired: Trial) -> CauseFinding:
+    """Whether the fault needs `cause`, which `paired` alone lacks."""
+    purpose = f"the paired cell for {cause}"
+    fails = book.fails(paired, purpose)
+    if fails is False:
+        fails = book.fails(paired, purpose, times=2)
+    if fails is None:
+        return CauseFinding("open", f"The paired cell {book.remark(paired)}.", (paired,))
+    if not fails:
+        return CauseFinding("supported", f"{failing} fails, and {paired} passes.", (failing, paired))
+    if book.may_be_another_fault(paired, failing):
+        why = f"The paired cell ({paired}) crashed or hung, which may be another fault."
+        return CauseFinding("open", why, (paired,))
+    return CauseFinding("excluded", f"It fails with {CAUSE[cause].without}.", (paired,))
+
+
+def excluded_by_failure(question: Question, failing: Trial) -> Findings:
+    """One failure without a condition shows that the fault does not need it."""
+    lacking = {
+        cause: CAUSE[cause].without for cause in CONDITIONS if failing.but(**CAUSE[cause].settings) == failing
+    }
+    if not question.has_compile_cache:
+        lacking["compile-cache"] = "a target that declares no compile cache"
+    if question.dynamic:
+        lacking.pop("growth-copy", None)
+    return {
+        cause: CauseFinding("excluded", f"It fails with {how}.", (failing,)) for cause, how in lacking.items()
+    }
+
+
+def compare_bundles(book: EvidenceReader, question: Question) -> Findings:
+    return {each.cause: _compare(book, question, each) for each in question.rebuilds}
+
+
+def _compare(book: EvidenceReader, question: Question, rebuild: Rebuild) -> CauseFinding:
+    """On the model itself where it can be rebuilt, and else on a probe that has shown its edge."""
+    rival, own = CAUSE[rebuild.cause], question.at(question.bad)
+    if rebuild.absent:
+        return CauseFinding("excluded", f"It fails with {rival.without}.", (own,))
+    failing = [own] if rebuild.of_model else []
+    if rebuild.of_probe:
+        failing += book.reproducers[:1]
+    finding = CauseFinding("open", "Not tried.")
+    for trial in failing:
+        if trial.but(**rival.settings) != trial:  # the pair would differ in two things
+            finding = CauseFinding("open", f"Not tried: {rival.without} cannot run as {trial}.")
+            continue
+        finding = paired_finding(book, rival.name, trial, replace(trial, rebuilt=rival.name))
+        if finding.status != "open":
+            scope = " That is a probe with the same fault, not the model itself." if trial.probe else ""
+            return replace(finding, why=finding.why + scope)
+    return replace(finding, why=f"{finding.why} {rebuild.advice}")
+
+
+SIZE_CAUSES: tuple[Cause, ...] = names_of("size")
+
+
+def separate(book: EvidenceReader, question: Question, edge: Edge) -> Findings:
+    findings = paired_cells(book, question)
+    needed = [cause for cause in CONDITIONS if findings[cause].status == "supported"]
+    if needed:
+        findings |= _conditional(book, question, needed[0], findings[needed[0]])
+    else:
+        findings |= _unconditional(book, question, edge)
+        for condition in CONDITIONS:
+            # Where the cache can only grow, its copies are part of what a longer prompt means.
+            if findings[condition].status == "open" and not (question.dynamic and condition == "growth-copy"):
+                for cause in SIZE_CAUSES:
+                    findings |= _withheld(findings, cause, unless=condition)
+    return findings | compare_bundles(book, question)
+
+
+def settle(book: EvidenceReader, findings: Findings) -> Findings:
+    """Weighs the GPU's readings once every run is made, and takes back what a rival explains as well."""
+    by_ballast = findings["memory-pressure"]
+    findings = findings | {"memory-pressure": weigh_readings(book, by_ballast)}
+    if findings["memory-pressure"].status not in ("excluded", by_ballast.status):
+        for cause in (*SIZE_CAUSES, *CONDITIONS):
+            findings |= _withheld(findings, cause, unless="memory-pressure")
+    # A rebuilt bundle may need less memory, and it has no stale entry in the compile cache.
+    for rival in ("memory-pressure", "compile-cache"):
+        for cause in names_of("bundle"):
+            if cause in findings and findings[rival].status != "excluded":
+                findings |= _withheld(findings, cause, unless=rival)
+    return findings
+
+
+def _conditional(
+    book: EvidenceReader, question: Question, condition: Cause, finding: CauseFinding
+) -> Findings:
+    """The changed setting cures the fault. It may only save memory, so it is retried with ballast."""
+    paired = finding.trials[-1]
+    copied = paired.settings.capacity // 2 if condition == "growth-copy" else 0
+    memory = try_with_ballast(book, question, paired, positions=copied)
+    alone = (
+        f"The same capacity, state and prompt pass in the paired cell ({paired}), so size alone is not it."
+    )
+    findings: Findings = dict.fromkeys(SIZE_CAUSES, CauseFinding("excluded", alone, finding.trials))
+    findings |= {"memory-pressure": memory, condition: finding}
+    if memory.status == "supported":
+        why = f"{paired} fails as well, given ballast."
+        findings[condition] = CauseFinding("excluded", why, memory.trials)
+    elif memory.status == "open" and (copied or book.results.get(memory.trials[-1])):
+        findings |= _withheld(findings, condition, unless="memory-pressure")
+    return findings
+
+
+def _unconditional(book: EvidenceReader, question: Question, edge: Edge) -> Findings:
+    sides = (question.at(edge.last_good), question.at(edge.first_bad))
+    memory = try_with_ballast(book, question, sides[0], positions=edge.first_bad - edge.last_good)
+    findings: Findings = {"memory-pressure": memory}
+    if memory.status == "supported":
+        why = "The same capacity, state and prompt pass or fail with the memory that is free."
+        return findings | dict.fromkeys(SIZE_CAUSES, CauseFinding("excluded", why, memory.trials))
+
+    if question.axis == "capacity":
+        why = f"The same prompt passes at {edge.last_good} and fails at {edge.first_bad}."
+        findings |= {
+            "filled-length": CauseFinding("excluded", why, sides),
+            **compare_probes(book, question, edge),
+        }
+    else:
+        findings |= _follows_fill(book, question, edge)
+    if memory.status == "open":  # memory in use grows with the state, and with the filled part of it
+        findings |= _withheld(findings, "state-size", unless="memory-pressure")
+        findings |= _withheld(findings, "filled-length", unless="memory-pressure")
+    return findings
+
+
+def _follows_fill(book: EvidenceReader, question: Question, edge: Edge) -> Findings:
+    passing, failing = question.at(edge.last_good), question.at(edge.first_bad)
+    if question.dynamic:
+        why = f"{edge.last_good} prompt tokens pass and {edge.first_bad} fail."
+        tied = "A dynamic cache is as long as what it holds, so no run can vary its size alone."
+        return dict.fromkeys(SIZE_CAUSES, CauseFinding("open", tied)) | {
+            "filled-length": CauseFinding("supported", why, (passing, failing))
+        }
+    capacity = failing.settings.capacity
+    why = f"In the same cache of {capacity}, {edge.last_good} prompt tokens pass and {edge.first_bad} fail."
+    trials = [passing, failing]
+    needs = edge.first_bad + failing.settings.tokens
+    other = roundest(needs, capacity - 1) if needs < capacity else 2 * capacity
+    if other <= (question.context or other):
+        elsewhere = failing.but(capacity=other)
+        fails = book.fails(elsewhere, "does the same prompt fail at another capacity?")
+        if fails is False:
+            book.fails(elsewhere, "confirm the cause", times=3)
+            why += f" But {edge.first_bad} pass in a cache of {other}, so the capacity matters too."
+            return dict.fromkeys(SIZE_CAUSES, CauseFinding("open", why, (*trials, elsewhere)))
+        if fails and not book.may_be_another_fault(elsewhere, failing):
+            why += f" They fail in a cache of {other} too."
+            trials.append(elsewhere)
+    return {
+        cause: CauseFinding("supported" if cause == "filled-length" else "excluded", why, tuple(trials))
+        for cause in SIZE_CAUSES
+    }
+
+
+def _withheld(findings: Findings, cause: Cause, *, unless: Cause) -> Findings:
+    """Takes back the support for `cause`, because a rival would give the same results."""
+    finding = findings[cause]
+    if finding.status != "supported":
+        return {}
+    why = f"{finding.why} But {unless} is not excluded, and could do that."
+    return {cause: CauseFinding("open", why, finding.trials)}

@@ -1,0 +1,173 @@
+"""The models that experiments run: probe models of other state shapes, and other builds of the bundle."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from kvcliff.analysis.investigate.causes import CAUSE, CauseSpec, names_of
+from kvcliff.analysis.investigate.evidence import Shape
+from kvcliff.analysis.investigate.question import Rebuild, Subject
+from kvcliff.config.export import ExportOptions
+from kvcliff.config.models import AheadOfTime, Bundle, Location, Model
+from kvcliff.config.schema import Config
+from kvcliff.config.synthetic import SyntheticShape
+from kvcliff.core.errors import KvcliffError
+from kvcliff.models.export.form import Form
+from kvcliff.models.export.ready import ReadyForm
+from kvcliff.models.resolve import ResolvedModel
+from kvcliff.pipeline.lab import Lab
+from kvcliff.runners.apple.aot import architecture_of
+
+# What a probe takes over from an export. Its own context sets its KV lengths.
+_INHERITED = {"python", *ExportOptions.model_fields} - {"min_capacity", "max_capacity", "fixed_capacity"}
+
+
+def state_shape(model: ResolvedModel, typed: str | None) -> Shape | None:
+    element_bytes = 2 if _state_dtype(model) == "fp16" and model.is_core_ai else 4  # else an upper bound
+    if typed is not None:
+        numbers = re.fullmatch(r"\s*([1-9]\d{0,5})[x, ]+([1-9]\d{0,5})[x, ]+([1-9]\d{0,5})\s*", typed.lower())
+        if not numbers:
+            raise KvcliffError(
+                f"--state must be layers, KV heads and head size, such as 30x3x64, not {typed!r}."
+            )
+        layers, kv_heads, head_dim = map(int, numbers.groups())
+        return Shape(layers, kv_heads, head_dim, element_bytes)
+    config = model.architecture or {}
+    config = config["text_config"] if isinstance(config.get("text_config"), dict) else config
+    layers = _number(config, "num_hidden_layers", "n_layer") * (_number(config, "num_loops") or 1)
+    heads = _number(config, "num_attention_heads", "n_head")
+    if not layers or not heads:
+        return None
+    head_dim = _number(config, "head_dim") or _number(config, "hidden_size", "n_embd") // heads
+    kv_heads = _number(config, "num_key_value_heads") or heads
+    if model.spec.bundle:
+        head_dim = Form.of(model.spec.bundle.model_dump()).state_width(head_dim)
+    return Shape(layers, kv_heads, head_dim, element_bytes) if head_dim else None
+
+
+def probe_name(model: ResolvedModel, shape: Shape) -> str:
+    form = "-coreai" if model.is_core_ai else ""
+    return f"probe-{shape.layers}x{shape.kv_heads}x{shape.head_dim}-{_state_dtype(model)}{form}"
+
+
+def probe_for(model: ResolvedModel, shape: Shape, context: int) -> Model:
+    """A probe's config entry. It is exported and compiled just where `model` is, and in its form."""
+    dtype, bundle = _state_dtype(model), model.spec.bundle
+    try:
+        probe = SyntheticShape(
+            layers=shape.layers,
+            kv_heads=shape.kv_heads,
+            head_dim=shape.head_dim,
+            dtype=dtype,
+            context=context,
+        )
+    except ValidationError:
+        raise KvcliffError(f"No probe model can have the state {shape}") from None
+    exported = None
+    if model.is_core_ai and bundle:
+        keys = {key: getattr(bundle, key) for key in {"aot", *_INHERITED} & bundle.model_fields_set}
+        if form := ready_form(model):
+            # The states keep the bundle's own head size, which its runtime takes.
+            keys |= form.options.model_dump(exclude_defaults=True) | {"pad": "logits"}
+        exported = Bundle.model_validate(keys | {"export": "coreai", "dtype": dtype})
+    return Model(source=Location(probe=probe), bundle=exported, precision="fp16")
+
+
+def ready_form(model: ResolvedModel) -> ReadyForm | None:
+    """The form of a ready-made Core AI bundle, with what of it is assumed. None for any other model."""
+    if not (model.is_core_ai and model.spec.bundle) or model.spec.bundle.export:
+        return None
+    ready = getattr(model, "ready", None)
+    return ready.form if ready else ReadyForm(shown={})
+
+
+def _state_dtype(model: ResolvedModel) -> Literal["fp32", "fp16"]:
+    bundle, config = model.spec.bundle, model.architecture or {}
+    if bundle and bundle.export:
+        return bundle.dtype
+    if form := ready_form(model):
+        return form.options.dtype
+    if model.is_core_ai:  # Apple's engines take nothing else
+        return "fp16"
+    return "fp16" if (config.get("dtype") or config.get("torch_dtype")) in ("float16", "bfloat16") else "fp32"
+
+
+def _number(config: Mapping[str, Any], *names: str) -> int:
+    return next((config[name] for name in names if isinstance(config.get(name), int) and config[name] > 0), 0)
+
+
+_LENGTH_KEYS = {"min_capacity", "max_capacity"}
+
+
+@dataclass(frozen=True)
+class Variants:
+    config: Config
+    name: str
+    model: ResolvedModel
+    target: str
+    device_model: str
+
+    def rebuilds(self) -> Iterator[Rebuild]:
+        """These causes lie in a device's compiler and engine, which the CPU runtime lacks."""
+        bundle = self.model.spec.bundle
+        if not (self.model.is_core_ai and bundle) or self.config.targets[self.target].runner == "coreai-cpu":
+            return
+        # Of a copy, which leaves the form to be read again once a first run has fetched the bundle.
+        shown = replace(self.model.ready).form.shown if self.model.ready else {}
+        known = {**bundle.model_dump(exclude_unset=True), **shown}
+        for rival in map(CAUSE.__getitem__, names_of("bundle")):
+            absent = known.get(rival.key) == rival.value if rival.value else bool(known.get(rival.key))
+            if rival.key == "aot":
+                compiled = any(".aimodelc/" in name for name in self.model.recipe.origin.files)
+                possible = self._ahead_of_time() is not None
+                yield Rebuild(rival.name, absent or compiled, possible, possible, self._advice(rival))
+            else:
+                yield Rebuild(rival.name, absent, bool(bundle.export), True, self._advice(rival))
+
+    def rebuilt(self, spec: Model, cause: str, capacity: int) -> Model:
+        rival = CAUSE[cause]
+        assert spec.bundle
+        keys = spec.bundle.model_dump(exclude_unset=True)
+        if rival.key == "fixed_capacity":
+            keys = {key: value for key, value in keys.items() if key not in _LENGTH_KEYS}
+        value = rival.value or (self._ahead_of_time() if rival.key == "aot" else capacity)
+        return spec.model_copy(update={"bundle": Bundle.model_validate(keys | {rival.key: value})})
+
+    def suffix(self, cause: str, capacity: int) -> str:
+        """For the name of the rebuilt model."""
+        rival = CAUSE[cause]
+        value = capacity if rival.key == "fixed_capacity" else rival.value
+        return "-".join(str(part) for part in (rival.key, value) if part)
+
+    def _ahead_of_time(self) -> AheadOfTime | None:
+        """As a variant in the config has it, or else for the phone that the target is."""
+        architecture = architecture_of(self.device_model)
+        platform = "iOS" if self.device_model.startswith(("iPhone", "iPad")) else "macOS"
+        for spec in self.config.models.values():
+            aot = spec.bundle.aot if spec.bundle and spec.variant_of == self.name else None
+            # An asset for iOS can crash a Mac.
+            if aot and aot.platform == platform and architecture in (None, aot.architecture):
+                return aot
+        # The engine asks for frequent reshapes when it compiles on the device; only the place may differ.
+        return AheadOfTime(architecture=architecture, expect_frequent_reshapes=True) if architecture else None
+
+    def _advice(self, rival: CauseSpec) -> str:
+        if rival.key == "aot":
+            return (
+                f"To try it, add a model with `variant_of: {self.name}` and `bundle: {{aot: {{architecture: "
+                "NAME, platform: iOS or macOS}}` for this device. Then run this again, on a Mac "
+                "with the Metal Toolchain."
+            )
+        return (
+            "To try it, export the model's source with `bundle: {export: coreai, dtype: fp16}` and "
+            f"investigate that model. If it fails too, the search changes its `{rival.key}`."
+        )
+
+
+def variants_of(lab: Lab, subject: Subject) -> Variants:
+    identity = lab.target(subject.target).identity
+    device_model = identity.device_model if identity else ""
+    return Variants(lab.config, subject.model, lab.model(subject.model), subject.target, device_model)

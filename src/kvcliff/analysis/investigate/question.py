@@ -1,0 +1,195 @@
+"""What is being investigated, with the options left out filled in from the config and the ledger. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Literal
+
+from kvcliff.analysis.investigate.evidence import Shape, Trial
+from kvcliff.config.schema import Config
+from kvcliff.core.errors import KvcliffError
+from kvcliff.core.proof import NO_OUTPUT
+from kvcliff.core.records import Abilities, Settings
+from kvcliff.core.rows import Row
+
+Axis = Literal["capacity", "fill"]
+
+
+@dataclass(frozen=True)
+class Rebuild:
+    """How a cause that lies in the bundle can be tried."""
+
+    cause: str
+    absent: bool = False  # the bundle under study is without it already
+    of_model: bool = True  # whether that bundle can be rebuilt without it
+    of_probe: bool = True
+    advice: str = ""  # for when it stays open
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    axis: Axis
+    good: int
+    bad: int
+    base: Settings  # of every trial, apart from the axis
+    prompt_tokens: int  # without `fill`
+    context: int | None = None
+    shape: Shape | None = None
+    has_compile_cache: bool = True
+    temperature: float = 0.7  # of the sampled trials
+    may_change_axis: bool = False
+    extra_runs: int = 0  # for more repeats and more sizes beyond the edge
+    abilities: Abilities = field(default_factory=Abilities)  # the search asks for nothing else
+    rebuilds: tuple[Rebuild, ...] = ()
+
+    def at(self, size: int) -> Trial:
+        return _along(self.base, self.axis, size)
+
+    def probe_at(self, probe: Shape, capacity: int) -> Trial:
+        return Trial(self.at(capacity).but(fill=0).settings, probe)
+
+    def size_of(self, trial: Trial) -> int | None:
+        """Where `trial` lies on the axis. None if it differs in anything else."""
+        size = trial.settings.capacity if self.axis == "capacity" else trial.settings.fill
+        return size if trial == self.at(size) else None
+
+    def but(self, **changes: object) -> "Question":
+        return replace(self, base=self.base.model_copy(update=changes))
+
+    @property
+    def dynamic(self) -> bool:
+        return self.abilities.dynamic
+
+    @property
+    def possible_rebuilds(self) -> int:
+        return sum(not each.absent and (each.of_model or each.of_probe) for each in self.rebuilds)
+
+    @property
+    def smallest(self) -> int:
+        if self.axis == "fill":
+            return self.prompt_tokens
+        return max(self.prompt_tokens, self.base.fill) + self.base.tokens
+
+    @property
+    def largest(self) -> int:
+        if self.axis == "fill":
+            return self.base.capacity - self.base.tokens
+        return self.context or 2 * self.bad
+
+
+@lru_cache(maxsize=4096)  # every step of a search replays it from the start
+def _along(base: Settings, axis: Axis, size: int) -> Trial:
+    return Trial(base).but(**{axis: size})
+
+
+@dataclass(frozen=True)
+class Subject:
+    model: str
+    target: str
+    prompt: str
+
+
+@dataclass(frozen=True)
+class Ends:
+    axis: Axis
+    good: int
+    bad: int
+    like: Settings | None  # the cell that showed the fault, whose runs can be used again
+
+
+def choose_subject(
+    config: Config, rows: Sequence[Row], model: str | None, target: str | None, prompt: str | None
+) -> Subject:
+    """The one that fails on a current build; failing that, the only one that the matrix or config has."""
+    if model and target and prompt:
+        return Subject(model, target, prompt)
+    failing = [
+        Subject(str(row.model), str(row.target), str(row.prompt))
+        for row in sorted(filter(_fails, rows), key=_plainness)
+        if row.model in config.models
+        and row.prompt in config.prompts
+        and (target or row.evidence == "measured")
+    ]
+    in_matrix = [Subject(cell.model, cell.target, cell.prompt) for cell in config.cells()]
+    defined = [
+        Subject(each_model, each_target, each_prompt)
+        for each_model in ([model] if model else config.models)
+        for each_target in ([target] if target else config.targets)
+        for each_prompt in ([prompt] if prompt else list(config.prompts)[:1])
+    ]
+    for candidates in (failing, in_matrix, defined):
+        fitting = [each for each in candidates if (model or each.model, target or each.target) == _pair(each)]
+        pairs = dict.fromkeys(map(_pair, fitting))
+        if len(pairs) > 1:
+            listed = "; ".join(f"{each} on {where}" for each, where in list(pairs)[:8])
+            raise KvcliffError(f"Choose what to investigate with --model and --target: {listed}.")
+        if fitting:
+            return replace(fitting[0], prompt=prompt or fitting[0].prompt)
+    raise KvcliffError("There is nothing to investigate. Add a model, a target and a prompt to config.yaml.")
+
+
+def choose_ends(rows: Sequence[Row], axis: Axis | None, good: int | None, bad: int | None) -> Ends:
+    """`rows` are the subject's. The matrix's come first, so an investigation's own runs change nothing."""
+    for pool in ([row for row in rows if row.current], rows):
+        failing = sorted(filter(_fails, pool), key=_plainness)
+        if good is not None and bad is not None:
+            return Ends(axis or "capacity", good, bad, _settings(failing[0]) if failing else None)
+        for alike in (True, False):
+            for row in failing:
+                for each in (axis,) if axis else ("capacity", "fill"):
+                    high = bad or _size(row, each)
+                    low = good or _largest_pass(pool, row, each, below=high, alike=alike)
+                    if low and low < high:
+                        return Ends(each, low, high, _settings(row))
+        passing = [_size(row, axis or "capacity") for row in pool if _passes(row) and not failing]
+        if bad and (low := max((size for size in passing if size < bad), default=0)):
+            return Ends(axis or "capacity", low, bad, None)
+    missing = "passing run below the failing one" if bad or any(map(_fails, rows)) else "failing run"
+    raise KvcliffError(
+        f"The ledger has no {missing} of this model and prompt on the target's current build. "
+        "Run the matrix first, or give both --good and --bad."
+    )
+
+
+def _largest_pass(rows: Sequence[Row], failing: Row, axis: str, *, below: int, alike: bool) -> int:
+    """With `alike`, only among cells that differ from `failing` in nothing but the axis."""
+    wanted = _settings(failing).model_dump(exclude={axis})
+    sizes = [
+        _size(row, axis)
+        for row in rows
+        if _passes(row) and (not alike or _settings(row).model_dump(exclude={axis}) == wanted)
+    ]
+    return max((size for size in sizes if size < below), default=0)
+
+
+def _fails(row: Row) -> bool:
+    return row.current_build and row.shows_fault
+
+
+def _passes(row: Row) -> bool:
+    return row.current_build and row.proves_health
+
+
+def _plainness(row: Row) -> tuple[object, ...]:
+    settings = _settings(row)
+    silent = row.verdict in NO_OUTPUT
+    return (
+        not row.current,
+        settings.ballast_mib,
+        silent,
+        settings.temperature,
+        settings.capacity,
+        settings.fill,
+    )
+
+
+def _size(row: Row, axis: str) -> int:
+    return (row.capacity if axis == "capacity" else row.prompt_tokens) or 0
+
+
+def _settings(row: Row) -> Settings:
+    return Settings(**{name: getattr(row, name) for name in Settings.model_fields})
+
+
+def _pair(subject: Subject) -> tuple[str, str]:
+    return subject.model, subject.target

@@ -1,0 +1,104 @@
+"""Runner protocol 1, as the pipeline reads it. docs/protocol.md describes it for runner authors."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    StrictInt,
+    ValidationError,
+)
+
+PROTOCOL = 1
+MESSAGE_LENGTH = 2000
+
+
+def _whole(value: object) -> object:
+    """A runner may work a size out as 5.3 * 2**30."""
+    return round(value) if isinstance(value, float) and math.isfinite(value) else value
+
+
+Strategy = Literal["fixed", "growing"]
+CompileCache = Literal["warm", "evicted"]
+Engine = Literal["pipelined", "sequential"]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
+Message = Annotated[str | None, AfterValidator(lambda text: (text or "").strip()[:MESSAGE_LENGTH] or None)]
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class ProbeAnswer(BaseModel):
+    """What `probe` prints. It holds the device's raw id, so it is never stored."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    device: str = Field(min_length=1)
+    os_build: str
+    compiler: str
+    runtime: str
+    runner: str | None = None
+    compile_cache: bool = True
+    device_model: str | None = None  # a product name such as iPhone18,1; safe to share
+    private: list[str] = []  # names and serials to remove from the log
+    planted: bool = False  # a simulated device or a deliberate fault: never `measured`
+    label: str | None = None  # the build's name as people know it, such as b9222; in no key
+    facts: dict[str, str] = {}  # further facts of identity, such as the GPU and its driver
+    settings: list[str] | None = None  # the built-in settings that it honours, where not all
+    strategies: Annotated[list[Strategy], Field(min_length=1)] | None = None
+    cache: Literal["static", "dynamic"] | None = None  # dynamic: it binds no capacity
+
+
+class Request(BaseModel):
+    protocol: int = PROTOCOL
+    run_id: str
+    bundle: str
+    bundle_id: str  # changes whenever the folder's content does
+    prompt_ids: list[int]
+    tokens: int
+    capacity: int
+    strategy: Strategy
+    compile_cache: CompileCache
+    temperature: float
+    ballast_mib: int
+    engine: Engine
+    turns: int
+
+
+class GpuUse(BaseModel):
+    """What the GPU did in one run. None means that the runner could not see it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    allocated_bytes: Count | None = None  # the peak
+    recommended_bytes: Count | None = None
+    failed_buffers: Count | None = None
+    first_error: Message = None
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.failed_buffers or self.first_error)
+
+
+class Result(BaseModel):
+    protocol: Literal[1]
+    run_id: str
+    status: Literal["ok", "refused"]
+    token_ids: list[StrictInt] = []
+    bound_capacity: Annotated[StrictInt, Field(ge=0)] | None = None
+    stop_reason: Literal["length", "eos"] | None = None
+    ttft_s: Seconds | None = None
+    decode_s: Seconds | None = None
+    message: str | None = None
+    turns: int | None = None  # how many turns really ran
+    gpu: GpuUse | None = None
+    details: dict[str, JsonValue] = {}  # thermal state, free memory, time per token
+
+
+def first_problem(error: ValidationError) -> str:
+    """Names the field but not its value, which may be private."""
+    detail = error.errors()[0]
+    return ": ".join(filter(None, [".".join(map(str, detail["loc"])), detail["msg"]]))

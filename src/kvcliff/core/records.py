@@ -1,0 +1,176 @@
+"""What the ledger stores about one attempt at a cell, and the keys that decide what must run."""
+
+from collections.abc import Mapping
+from typing import Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from kvcliff._util.hashing import key_of
+from kvcliff.core.protocol import PROTOCOL, CompileCache, Engine, GpuUse, Strategy
+
+RECORD_FORMAT = 1
+
+Precision = Literal["fp32", "fp16", "int8", "int4"]
+RopeFactors = Literal["by-position", "by-capacity", "short", "long"]  # when LongRoPE takes its long ones
+RunStatus = Literal["ok", "refused", "crashed", "hung"]
+
+_IDENTITY_WORDS = {
+    "device": "device",
+    "os_build": "OS build",
+    "compiler": "compiler",
+    "runtime": "runtime",
+    "runner": "runner version",
+}
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Settings(Frozen):
+    """How a cell runs. Keys leave out default values, so a new setting keeps old records valid."""
+
+    capacity: int
+    tokens: int = 24
+    strategy: Strategy = "fixed"
+    compile_cache: CompileCache = "warm"
+    temperature: float = 0.0
+    fill: int = 0
+    ballast_mib: int = 0
+    engine: Engine = "pipelined"
+    turns: int = 1
+
+
+class Cell(Frozen):
+    """One point of the matrix, by the names in the config."""
+
+    model: str
+    target: str
+    prompt: str
+    settings: Settings
+    repeats: int = 1
+
+    @property
+    def label(self) -> str:
+        usual = self.settings.model_dump(exclude_defaults=True, exclude={"capacity", "strategy"})
+        parts = [f"{self.model} on {self.target}", f"prompt {self.prompt}"]
+        parts += [f"{self.settings.strategy} {self.settings.capacity}"]
+        return ", ".join(parts + [f"{name} {value}" for name, value in usual.items()])
+
+
+class Identity(Frozen):
+    """A target as probed. A change in any field but `device_model` and `label` makes its cells run again."""
+
+    device: str  # a hash of the device's id
+    os_build: str
+    compiler: str
+    runtime: str
+    runner: str = ""
+    device_model: str = ""
+    label: str = ""
+    facts: tuple[tuple[str, str], ...] = ()  # sorted by name; an older record may lack some
+
+    @property
+    def key(self) -> str:
+        return key_of([self.device, self.os_build, self.compiler, self.runtime, self.runner, *self.facts])
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """As it stands in the verdict table."""
+        return vars(self) | {"facts": ", ".join(f"{name} {value or 'none'}" for name, value in self.facts)}
+
+    def with_facts(self, facts: Mapping[str, str]) -> "Identity":
+        return self.model_copy(update={"facts": tuple(sorted(facts.items()))})
+
+    def changes_since(self, old: "Identity") -> list[str]:
+        """A fact is compared only where both sides have it."""
+        before = dict(old.facts)
+        pairs = [(word, getattr(old, field), getattr(self, field)) for field, word in _IDENTITY_WORDS.items()]
+        pairs += [(name, before.get(name, value), value) for name, value in self.facts]
+        return [f"{word} {was or 'none'} -> {now or 'none'}" for word, was, now in pairs if was != now]
+
+
+class Abilities(Frozen):
+    """Which cells a runner can honour, as its probe declares."""
+
+    settings: tuple[str, ...] | None = None  # None: all of them
+    strategies: tuple[Strategy, ...] = get_args(Strategy)
+    dynamic: bool = False  # its cache binds no capacity
+
+    def honours(self, name: str) -> bool:
+        return self.settings is None or name in self.settings
+
+    def lacking(self, settings: Settings) -> str | None:
+        """The first of a cell's settings that the runner would ignore, as it is written in a config."""
+        if settings.strategy not in self.strategies:
+            return f"`strategy: {settings.strategy}`"
+        if self.settings is None:
+            return None
+        asked = settings.model_dump(exclude_defaults=True, exclude={"capacity", "tokens", "fill", "strategy"})
+        return next((f"`{name}: {value}`" for name, value in asked.items() if not self.honours(name)), None)
+
+
+class ModelFacts(Frozen):
+    """What judging needs to know of a model, kept so that a record outlives its config entry."""
+
+    bundle_id: str
+    source_id: str | None = None  # None: no weights to score with
+    precision: Precision = "int8"
+    vocab_size: int | None = None
+    context: int | None = None
+    eos_ids: tuple[int, ...] = ()
+    bytes_per_token: float | None = None
+    variant_of: str | None = None
+    rope_factors: RopeFactors = "by-position"
+
+
+class TargetFacts(Frozen):
+    planted: bool = False  # its rows are never `measured`
+    control: bool = False  # a planted fault: the run fails if it passes
+    bandwidth_gb_s: float | None = None
+    reference: str | None = None
+    variant_of: str | None = None
+    abilities: Abilities | None = None  # None: not probed, or recorded before probes said
+    script: str = ""  # a hash of the files that its `command` names
+
+
+class Record(Frozen):
+    format: int = RECORD_FORMAT
+    run_id: str
+    run_key: str
+    cell_key: str
+    model: str
+    target: str
+    prompt: str
+    settings: Settings
+    repeat: int = 0
+    prompt_ids: tuple[int, ...]
+    identity: Identity
+    model_facts: ModelFacts
+    target_facts: TargetFacts = TargetFacts()
+    bundle_sha256: str = ""  # of the manifest of the files that really ran
+    started: str  # UTC, ISO 8601
+    duration_s: float = 0.0
+    status: RunStatus
+    token_ids: tuple[int, ...] = ()
+    bound_capacity: int | None = None
+    stop_reason: Literal["length", "eos"] | None = None
+    ttft_s: float | None = None
+    decode_s: float | None = None
+    turns: int | None = None
+    message: str = ""
+    gpu: GpuUse | None = None
+    details: dict[str, JsonValue] = {}
+    log_sha256: str = ""
+    kvcliff: str = ""
+    dismissed: str | None = Field(default=None, exclude=True)  # why; the ledger keeps it in a file of its own
+
+
+def cell_key(bundle_id: str, target: str, prompt_key: str, settings: Settings) -> str:
+    """`prompt_key` is `key_of` the prompt's ids, which already show `fill`."""
+    changed = settings.model_dump(exclude_defaults=True, exclude={"fill"})
+    return key_of([bundle_id, target, prompt_key, changed])
+
+
+def run_key(cell: str, identity_key: str, repeat: int) -> str:
+    return key_of([cell, identity_key, repeat, PROTOCOL])

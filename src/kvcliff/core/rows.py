@@ -1,0 +1,155 @@
+"""The verdict table. The fields of `Row` are the columns of results/verdicts.csv, in order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from kvcliff._util.hashing import key_of
+from kvcliff.core.proof import Verdict
+from kvcliff.core.records import Record
+
+if TYPE_CHECKING:
+    from kvcliff.judge.case import Case, Judgement
+
+Evidence = Literal["measured", "imported", "reported", "planted"]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Row:
+    """One cell on one target identity. None is unknown, and stays so."""
+
+    model: str | None = None
+    target: str | None = None
+    prompt: str | None = None
+    capacity: int | None = None
+    strategy: str | None = None
+    compile_cache: str | None = None
+    tokens: int | None = None
+    os_build: str | None = None
+    compiler: str | None = None
+    bound_capacity: int | None = None
+    verdict: Verdict | None  # None: second-hand figures that say nothing about correctness
+    first_divergence: int | None = None
+    impossible_speed: bool = False
+    evidence: Evidence | None  # None: not run
+    current: bool  # in today's matrix, on the identity that the target has now
+    reason: str
+    runtime: str | None = None
+    runner: str | None = None
+    device: str | None = None
+    device_model: str | None = None
+    current_build: bool = False  # on the identity that the target has now, in the matrix or not
+    temperature: float | None = None
+    fill: int | None = None
+    ballast_mib: int | None = None
+    engine: str | None = None
+    turns: int | None = None
+    prompt_tokens: int | None = None
+    tokens_read: int | None = None
+    precision: str | None = None
+    variant_of: str | None = None
+    onset: int | None = None
+    symptom: str | None = None
+    max_gap: float | None = None
+    mean_gap: float | None = None
+    tokens_per_s: float | None = None
+    ceiling_tokens_per_s: float | None = None
+    ttft_s: float | None = None
+    reference_agreement: str | None = None
+    attempts: int = 0
+    failed_attempts: int = 0
+    run_ids: str = ""  # separated by spaces
+    last_run: str | None = None
+    bundle_id: str | None = None
+    cell_key: str | None = None
+    source: str | None = None  # where a second-hand row comes from
+    shows_fault: bool = False  # these two are defined in core/proof.py; a second-hand row is neither
+    proves_health: bool = False
+    faulty_attempts: int = 0
+    sound_attempts: int = 0
+    trusted_tokens: int | None = None  # of the output, before the first fault or doubt of any attempt
+    dismissed: str | None = None  # the runs that do not count, and why
+    label: str | None = None
+    facts: str | None = None
+    current_bundle: bool = False  # a model in today's config has this bundle
+    dynamic_cache: bool = False  # it binds no capacity, so the row speaks of positions only
+    gpu_allocated_bytes: int | None = None
+    gpu_recommended_bytes: int | None = None
+    gpu_failed_buffers: int | None = None
+    gpu_error: str | None = None
+    other_columns: str | None = None  # of an imported table, where kvcliff has none for them: a JSON object
+
+    @property
+    def counts(self) -> bool:
+        """Whether it speaks for or against its build. Ballast is our own doing."""
+        return self.evidence == "measured" and self.verdict != "not-run" and not self.ballast_mib
+
+    @property
+    def counts_today(self) -> bool:
+        """Whether it counts for a bundle and a build that the study has now, in the matrix or not."""
+        return self.counts and (self.current or (self.current_build and self.current_bundle))
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether its tokens show where it went wrong. A crash, or work that the GPU dropped, does not."""
+        return self.trusted_tokens is not None and self.trusted_tokens in (
+            self.onset,
+            self.tokens_read or None,
+        )
+
+    @property
+    def build_key(self) -> tuple[str | None, ...]:
+        """The bundle, the target and its identity. Evidence never carries from one such key to another."""
+        identity = (self.device, self.os_build, self.compiler, self.runtime, self.runner, self.facts)
+        return (self.bundle_id, self.target, *identity)
+
+    @property
+    def build_name(self) -> str | None:
+        return self.label or self.os_build
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A row with what stands behind it. Only rows that come from the ledger have a case."""
+
+    row: Row
+    case: "Case | None" = None
+    judgement: "Judgement | None" = None
+    text: str | None = None  # a second-hand row's output or log lines
+    dismissed: Sequence[Record] = ()
+
+    @property
+    def is_control(self) -> bool:
+        """Its fault was planted, to see that the judge catches it."""
+        return self.case is not None and self.case.target_facts.control
+
+    @property
+    def is_caught(self) -> bool:
+        """A control that crashes or ends early has not shown that garbage would be caught."""
+        return self.row.verdict == "corrupt"
+
+
+@dataclass(frozen=True)
+class Table:
+    entries: list[Entry]
+    warnings: list[str] = field(default_factory=list)
+    notices: dict[str, str] = field(default_factory=dict)  # by target: why its passes may be stale
+    bundles: dict[str, str] = field(default_factory=dict)  # today's, by the name of their model
+
+    @property
+    def rows(self) -> list[Row]:
+        return [entry.row for entry in self.entries]
+
+    @cached_property
+    def missed_controls(self) -> list[Row]:
+        """Today's planted faults that ran and were not caught."""
+        return [
+            each.row for each in self.entries if each.row.current and each.is_control and not each.is_caught
+        ]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with every run. As the last line of a derived file, it makes a git merge of two
+        studies leave that file unreadable, where it might have left it valid and wrong."""
+        return key_of(sorted([row.run_ids, row.dismissed or "", row.verdict or ""] for row in self.rows))

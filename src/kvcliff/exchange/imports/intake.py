@@ -1,0 +1,128 @@
+"""Reads every file first and stores them afterwards, so that one bad file imports nothing."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from kvcliff._util.files import safe_name, write_atomic, write_once
+from kvcliff._util.hashing import key_of
+from kvcliff.config.limits import MIB
+from kvcliff.core.errors import KvcliffError
+from kvcliff.exchange.archive.privacy import Scrubber, names_in
+from kvcliff.exchange.imports.formats import read_text
+from kvcliff.exchange.imports.reading import Reading, Unreadable, one_line
+from kvcliff.exchange.redact import private_values
+from kvcliff.exchange.secondhand.decoding import decode
+from kvcliff.exchange.secondhand.store import (
+    ORIGINALS,
+    PRIVATE,
+    READER,
+    Import,
+    in_effect,
+    read_imports,
+    write_import,
+)
+
+FILE_BYTES = 32 * MIB  # of text; an archive has its own limits
+_ZIP = b"PK\x03\x04"
+
+ImportStatus = Literal["added", "labelled", "known", "reread"]
+
+
+@dataclass(frozen=True)
+class Received:
+    name: str
+    reading: Reading  # redacted
+    content: bytes
+    redacted: str | None  # set where the file holds private data
+
+
+def _receive(path: Path) -> Received:
+    if path.is_dir():
+        raise Unreadable("it is a folder. Name the files in it or, for an archive, its zip file")
+    with path.open("rb") as stream:
+        content = stream.read(FILE_BYTES + 1)
+    if content.startswith(_ZIP):
+        from kvcliff.exchange.imports import formats as from_archive
+
+        if path.suffix.lower() in (".xlsx", ".ods", ".numbers"):
+            raise Unreadable("it is a spreadsheet. Save the table as CSV")
+        return Received(
+            Scrubber().text(one_line(path.name)), from_archive.read(path), path.read_bytes(), None
+        )
+    if len(content) > FILE_BYTES:
+        raise Unreadable(f"it is over the limit of {FILE_BYTES // MIB} MiB. Split it")
+    text = decode(content)
+    reading = read_text(text)
+    scrubber = Scrubber(names_in(text) | set(private_values([each.other_columns for each in reading.claims])))
+    clean = scrubber.text(text)
+    return Received(
+        scrubber.text(one_line(path.name)),
+        Reading(reading.kind, [scrubber.model(each) for each in reading.claims], reading.notices),
+        content,
+        None if clean == text else clean,
+    )
+
+
+def receive(paths: Sequence[Path]) -> list[Received]:
+    received, problems = [], []
+    for path in paths:
+        try:
+            received.append(_receive(path))
+        except Unreadable as error:
+            problems.append(f"{one_line(str(path))}: {error}.")
+        except OSError as error:
+            problems.append(f"{one_line(str(path))}: {error.strerror}.")
+        except KvcliffError as error:
+            problems.append(str(error))
+    if problems:
+        raise KvcliffError("\n".join([*problems, "Nothing was imported."]))
+    return received
+
+
+def _keep_original(folder: Path, file: Received, name: str) -> None:
+    """A file with private data is shared redacted, and kept whole only where git ignores it."""
+    if file.redacted is not None:
+        write_once(folder / PRIVATE / ".gitignore", "*\n")
+        write_atomic(folder / PRIVATE / name, file.content)
+    write_atomic(folder / ORIGINALS / name, file.content if file.redacted is None else file.redacted)
+
+
+def _store(folder: Path, file: Received, labels: Mapping[str, str]) -> None:
+    """Its id is a hash of all that is written, so two clones never write one path with different content."""
+    rows, sha256 = file.reading.claims, hashlib.sha256(file.content).hexdigest()
+    read = [row.model_dump(exclude_defaults=True) for row in rows]
+    key = key_of([READER, read, dict(labels), file.name, sha256, file.redacted])
+    stem, suffix = Path(file.name).stem, ".zip" if file.content.startswith(_ZIP) else Path(file.name).suffix
+    name = f"{key}-{safe_name(stem)}{suffix if re.fullmatch(r'[.][A-Za-z0-9]{1,8}', suffix) else ''}"
+    _keep_original(folder, file, name)
+    stored = Import(
+        id=key,
+        name=file.name,
+        kind=file.reading.kind,
+        sha256=sha256,
+        original=f"{ORIGINALS}/{name}",
+        labels=dict(sorted(labels.items())),
+        rows=rows,
+        reader=READER,
+    )
+    write_import(folder, stored)
+
+
+def keep(folder: Path, file: Received, labels: Mapping[str, str]) -> ImportStatus:
+    """The same rows are one import, however the file was saved, unless labels say that they differ."""
+    sha256 = hashlib.sha256(file.content).hexdigest()
+    for known in in_effect(read_imports(folder)):
+        same = known.rows == file.reading.claims
+        if not same and not (known.sha256 == sha256 and known.reader < READER):
+            continue
+        if same and labels.items() <= known.labels.items():
+            return "known"
+        if labels.items() <= known.labels.items() or known.labels.items() <= labels.items():
+            _store(folder, file, known.labels | dict(labels))
+            return "labelled" if same else "reread"
+    _store(folder, file, labels)
+    return "added"

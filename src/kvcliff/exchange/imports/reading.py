@@ -1,0 +1,77 @@
+"""What every format's reader shares: console lines, what it gives, and how it refuses."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import ValidationError
+
+from kvcliff.config import limits
+from kvcliff.core.errors import KvcliffError
+from kvcliff.exchange.secondhand.decoding import without_colour
+from kvcliff.exchange.secondhand.store import ImportedClaim
+
+_DATE = r"(?:\d{4}[-/]\d\d[-/]\d\d|\d\d?[/.]\d\d?[/.]\d{2,4},?|(?:[A-Z][a-z]{2} +){1,2}\d\d?)"
+_CLOCK = rf"(?:{_DATE}[T ] *)?\d\d?:\d\d:\d\d(?:[.,]\d+)?(?: ?[AP]M)?(?:Z| ?[+-]\d\d:?\d\d| UTC)?"
+_PROCESS = r"(?:[\w.-]+ )?[\w.-]+(?:\([\w.-]+\))?\[\d+(?::[0-9a-f]+)?\](?: <\w+>)?:? "  # App[412:9913]
+_TIMESTAMP = re.compile(
+    rf"^(?:\[{_CLOCK}\]|\[ *\d+\.\d+s?\]|{_CLOCK})(?::| [|-](?= ))?(?:[ \t]|$)(?:{_PROCESS})?"
+)
+
+
+def console_lines(text: str) -> list[str]:
+    """Each line as the program printed it. Only `\\n` ends a line, so numbers match an editor's."""
+    return [_TIMESTAMP.sub("", line).rstrip() for line in without_colour(text).split("\n")]
+
+
+TEXT_CHARACTERS = 4000  # of a row's output; the original keeps the rest
+
+
+class Unreadable(KvcliffError):
+    """The file is ambiguous or damaged. The caller adds the file's name."""
+
+    def __init__(self, cause: str, line: int | None = None) -> None:
+        super().__init__(f"line {line}: {cause}" if line else cause)
+
+
+@dataclass(frozen=True)
+class Reading:
+    kind: str
+    claims: list[ImportedClaim]
+    notices: list[str] = field(default_factory=list)  # what was left out
+
+
+def check_count(results: int) -> None:
+    """Readers call this as they go, so that a huge file is refused before it is read."""
+    if results > limits.RUNS:
+        raise Unreadable(f"it holds more than the limit of {limits.RUNS:,} results. Split it")
+
+
+def one_line(text: str) -> str:
+    return " ".join("".join(each if each.isprintable() else " " for each in text).split())
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:60] + "…")
+
+
+def invalid(error: ValidationError, line: int | None) -> Unreadable:
+    first = error.errors()[0]
+    place = ".".join(map(str, first["loc"])) or "the entry"
+    if first["type"] == "missing":
+        return Unreadable(f"`{place}` is missing", line)
+    return Unreadable(f"`{place}` is {quoted(str(first['input']))}: {first['msg'].lower()}", line)
+
+
+def claim(line: int | None, *, text: str | None = None, **values: Any) -> ImportedClaim:
+    """A claim from a file's values, whose strings may hold anything."""
+    for key, value in values.items():
+        if isinstance(value, str):
+            room = TEXT_CHARACTERS if key in ("note", "source", "dismissed") else limits.NAME_LENGTH
+            values[key] = one_line(value[: 2 * room])[:room].rstrip() or None
+    if text:  # JSON can spell half of a surrogate pair, which UTF-8 cannot store
+        text = text[:TEXT_CHARACTERS].encode(errors="replace").decode()
+    try:
+        return ImportedClaim(text=text or None, **values)
+    except ValidationError as error:
+        raise invalid(error, line) from None

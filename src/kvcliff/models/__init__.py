@@ -1,0 +1,1 @@
+"""From a model in the config to pinned files, exports, prompts and the oracle."""

@@ -1,0 +1,113 @@
+"""Making the folder that a runner loads: fetched, exported, compiled, and always checked."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from kvcliff._util.files import build_once, safe_name, write_atomic
+from kvcliff._util.hashing import KEY_LENGTH, key_of
+from kvcliff.core.project import Project
+from kvcliff.core.records import Frozen
+from kvcliff.models.pins.fetch import fetch
+from kvcliff.models.pins.origin import Manifest, Origin, manifest_of
+from kvcliff.models.pins.stored import keep_pin, read_pin
+
+
+class BuildStep(Frozen):
+    options: dict[str, Any]
+    changed: dict[str, Any]  # the options that differ from their defaults, so that a new one changes no id
+    tools: dict[str, str]
+    python: str | None = None
+
+
+class Recipe(Frozen):
+    """Builds are not byte-reproducible, so a built bundle is identified by how it is made."""
+
+    origin: Origin
+    export: BuildStep | None = None
+    aot: BuildStep | None = None
+
+    @property
+    def id(self) -> str:
+        steps = [[name, step.changed, step.tools] for name, step in self.steps.items()]
+        return key_of([self.origin.id, steps]) if steps else self.origin.id
+
+    @property
+    def steps(self) -> dict[str, BuildStep]:
+        return {name: step for name, step in (("export", self.export), ("aot", self.aot)) if step}
+
+
+class BuiltBundle(Manifest):
+    """The hashes that one build of a recipe came out with."""
+
+    bundle_id: str
+    origin_id: str
+    steps: dict[str, dict[str, Any]]
+
+
+def prepare(project: Project, recipe: Recipe) -> tuple[Path, Manifest]:
+    if recipe.aot:
+        return _built(project, recipe, _compile)
+    if recipe.export:
+        return _built(project, recipe, _export)
+    return fetch(project, recipe.origin)
+
+
+def _built(
+    project: Project, recipe: Recipe, make: Callable[[Project, Recipe, Path], None]
+) -> tuple[Path, Manifest]:
+    folder = project.bundles / recipe.id
+    as_built = folder.with_suffix(".json")
+
+    def build(out: Path) -> None:
+        make(project, recipe, out)
+        write_atomic(as_built, manifest_of(out, project.hash_cache).model_dump_json())
+
+    if not folder.exists():
+        build_once(folder, build)
+    manifest = read_pin(as_built, Manifest)
+    manifest.check(manifest_of(folder, project.hash_cache), folder, f"Delete {folder} to build it again.")
+    steps = {name: step.model_dump(include={"options", "tools"}) for name, step in recipe.steps.items()}
+    keep_pin(
+        project.pins / f"build-{recipe.id}-{manifest.sha256[:KEY_LENGTH]}.json",
+        BuiltBundle(files=manifest.files, bundle_id=recipe.id, origin_id=recipe.origin.id, steps=steps),
+    )
+    return folder, manifest
+
+
+def _export(project: Project, recipe: Recipe, out: Path) -> None:
+    from kvcliff.models.environments import run_worker
+
+    assert recipe.export
+    origin = recipe.origin
+    source, _ = fetch(project, origin)
+    print(f"Exporting {origin.label} to Core AI {json.dumps(recipe.export.changed)}", file=sys.stderr)
+    job = {
+        "source": str(source),
+        "out": str(out),
+        "name": safe_name((origin.repo or "model").rpartition("/")[2]),
+        "hf_model_id": origin.repo or f"local-{origin.id}",
+        "hf_revision": origin.commit or origin.id,
+        "options": recipe.export.options,
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        run_worker(
+            "kvcliff.models.export.worker",
+            job,
+            python=recipe.export.python,
+            cwd=project.root,
+            scratch=Path(scratch),
+            doing=f"export {origin.label}",
+        )
+
+
+def _compile(project: Project, recipe: Recipe, out: Path) -> None:
+    from kvcliff.config.models import AheadOfTime
+    from kvcliff.runners.apple.aot import compile_bundle
+
+    assert recipe.aot
+    source, _ = prepare(project, recipe.model_copy(update={"aot": None}))
+    compile_bundle(source, out, AheadOfTime.model_validate(recipe.aot.options))

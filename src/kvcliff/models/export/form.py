@@ -1,0 +1,49 @@
+"""How the exported graph is laid out, whatever the model. Standard library only."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from kvcliff.models.export.architecture import Architecture
+
+# Apple's pipelined engine wraps logits and states for Metal with no padding between rows, and Metal
+# Performance Shaders wants rows of a multiple of 64 bytes. The engine takes only fp16.
+ROW_MULTIPLE = 32
+
+
+@dataclass(frozen=True)
+class Form:
+    composite: bool = False
+    writes_per_layer: bool = False
+    dynamic_query: bool = False
+    padded_logits: bool = False
+    padded_states: bool = False
+
+    @classmethod
+    def of(cls, options: dict[str, Any]) -> Form:
+        """A job that an older release planned lacks these keys."""
+        return cls(
+            composite=options.get("ops") == "composite",
+            writes_per_layer=options.get("state_writes") == "per-layer",
+            dynamic_query=options.get("query") == "dynamic",
+            padded_logits=bool(options.get("pad")),
+            padded_states=options.get("pad") is True,
+        )
+
+    def logits_width(self, architecture: Architecture) -> int:
+        return _rounded_up(architecture.vocab_size) if self.padded_logits else architecture.vocab_size
+
+    def state_width(self, head_dim: int) -> int:
+        return _rounded_up(head_dim) if self.padded_states else head_dim
+
+    def pads(self, architecture: Architecture) -> bool:
+        widths = (self.logits_width(architecture), self.state_width(architecture.head_dim))
+        return widths != (architecture.vocab_size, architecture.head_dim)
+
+
+def _rounded_up(width: int) -> int:
+    return -(-width // ROW_MULTIPLE) * ROW_MULTIPLE
+
+
+PLAIN = Form()

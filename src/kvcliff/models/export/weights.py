@@ -1,0 +1,81 @@
+"""Loading a checkpoint's safetensors files into the decode step."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+
+from kvcliff.core.errors import KvcliffError
+from kvcliff.models.export.architecture import Architecture
+from kvcliff.models.export.decoder import DecodeStep
+from kvcliff.models.export.form import PLAIN, Form
+
+_HEAD, _EMBEDDING = "lm_head.weight", "embed_tokens.weight"
+
+
+def load_step(
+    source: Path, architecture: Architecture, dtype: torch.dtype, attention_in_fp32: bool, form: Form = PLAIN
+) -> DecodeStep:
+    with torch.device("meta"):
+        step = DecodeStep(architecture, attention_in_fp32, form)
+    tensors = {name: _converted(name, tensor, dtype) for name, tensor in _stored_tensors(source)}
+    if architecture.tied_head and _EMBEDDING in tensors:
+        tensors.setdefault(_HEAD, tensors[_EMBEDDING])
+    _check_fit(tensors, step.state_dict())
+    step.load_state_dict(tensors, assign=True)
+    return step.eval().requires_grad_(False)
+
+
+def _weight_files(source: Path) -> list[Path]:
+    single, index = source / "model.safetensors", source / "model.safetensors.index.json"
+    if single.exists():
+        return [single]
+    if not index.exists():
+        raise KvcliffError(
+            f"{source} has no {single.name}. The exporter reads only safetensors: "
+            "save the model again with `save_pretrained`."
+        )
+    try:
+        shards = set(json.loads(index.read_bytes())["weight_map"].values())
+        return [source / Path(shard).name for shard in sorted(shards)]
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise KvcliffError(f"{index} is damaged. Get the checkpoint again.") from None
+
+
+def _stored_tensors(source: Path) -> Iterator[tuple[str, torch.Tensor]]:
+    for path in _weight_files(source):
+        try:
+            with safe_open(path, "pt") as stored:
+                for name in stored.keys():  # noqa: SIM118 (not a dict)
+                    if not name.endswith("rotary_emb.inv_freq"):  # old checkpoints store this constant
+                        yield name.removeprefix("model."), stored.get_tensor(name)
+        except (FileNotFoundError, SafetensorError) as error:
+            raise KvcliffError(f"Cannot read {path}: {error}. Get the checkpoint again.") from None
+
+
+def _converted(name: str, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    converted = tensor.to(dtype)
+    if dtype == torch.float16 and converted.isinf().any():
+        raise KvcliffError(f"The weight {name} has values too large for fp16. Export with `dtype: fp32`.")
+    return converted
+
+
+def _check_fit(found: dict[str, torch.Tensor], wanted: dict[str, torch.Tensor]) -> None:
+    """A weight that the step has no place for means a feature that it would silently leave out."""
+    for name in sorted(found.keys() | wanted.keys()):
+        if name not in found:
+            problem = "is missing"
+        elif name not in wanted:
+            problem = "is not part of a Llama model"
+        elif found[name].shape != wanted[name].shape:
+            problem = f"is {list(found[name].shape)}, not {list(wanted[name].shape)}"
+        else:
+            continue
+        raise KvcliffError(
+            f"Cannot export this model: its weight {name} {problem}. "
+            "Check that config.json and the weights belong together, or give it a ready bundle."
+        )

@@ -1,0 +1,47 @@
+"""What the oracle knows about a prompt, and about an output."""
+
+from typing import Self
+
+from kvcliff.core.records import Frozen, RopeFactors
+
+
+class Answer(Frozen):
+    """For a LongRoPE model it is by position, and holds the answers under other conventions too."""
+
+    switch: int | None = None  # the longest text that takes the short factors
+    conventions: dict[RopeFactors, Self] = {}
+
+    def under(self, convention: RopeFactors, capacity: int) -> Self:
+        """The answer for a run at `capacity`, with those under the other three as its `conventions`."""
+        if self.switch is None:
+            return self
+        others = self.conventions | {
+            "by-position": self.model_copy(update={"switch": None, "conventions": {}}),
+            "by-capacity": self.conventions["long" if capacity > self.switch else "short"],
+        }
+        return others.pop(convention).model_copy(update={"conventions": others})
+
+
+class Reference(Answer):
+    """The first greedy fp32 tokens after a prompt."""
+
+    token_ids: tuple[int, ...]
+    margins: tuple[float, ...]  # top-1 minus top-2 probability at each step
+    credit: str | None = None  # set for a published oracle, which cannot score other outputs
+
+
+class Score(Answer):
+    """One output, teacher-forced through the oracle. Every tuple has one entry per token.
+
+    It stops early where the output leaves the model's vocabulary or context. Nothing in it depends
+    on a cell's temperature or on the policy, so one score serves every cell with that output.
+    """
+
+    best_ids: tuple[int, ...]  # the oracle's choice, given the output so far
+    gaps: tuple[float, ...]  # its best logit minus that of the token chosen
+    margins: tuple[float, ...]  # top-1 minus top-2 probability
+    peaks: tuple[float, ...] = ()  # the best logit
+    spreads: tuple[float, ...] = ()  # the best logit minus the mean one
+    doubts: tuple[float, ...] = ()  # -ln of the best token's probability
+    surprises: tuple[float, ...] = ()  # -ln of the chance of drawing a token this unlikely, or more so
+    next_id: int | None = None  # the oracle's choice after the last token

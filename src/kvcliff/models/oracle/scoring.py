@@ -1,0 +1,143 @@
+"""Greedy references, and teacher-forced scores, from a loaded model."""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kvcliff.core.errors import KvcliffError
+from kvcliff.models.oracle.architecture import factor_switch
+from kvcliff.models.oracle.loading import with_factors
+from kvcliff.models.oracle.reading import CHUNK as CHUNK
+from kvcliff.models.oracle.reading import Reader, Text, require_finite
+
+_ROWS = 8  # of logits summarised at a time, so that the temporaries stay in the CPU's cache
+
+Fields = dict[str, Any]
+
+
+class Scorer:
+    """Raises if the model cannot be read in any way that agrees with a plain pass."""
+
+    def __init__(self, model: Any) -> None:
+        switch = factor_switch(model.config.to_dict())
+        self._scorer = _LongRopeScorer(model, switch) if switch else _Scorer(model)
+
+    @torch.no_grad()
+    def reference(self, prompt_ids: Sequence[int], tokens: int) -> Fields:
+        """The fields of `data.Reference`. It does not stop at an end-of-sequence token."""
+        return self._scorer.reference(prompt_ids, tokens)
+
+    @torch.no_grad()
+    def score(self, prompt_ids: Sequence[int], token_ids: Sequence[int]) -> Fields:
+        """The fields of `data.Score`."""
+        return self._scorer.score(prompt_ids, token_ids)
+
+
+class _Scorer:
+    """For a model whose logits at a position do not depend on how long the text will be."""
+
+    def __init__(self, model: Any) -> None:
+        self._reader = Reader(model)
+        self._prompt, self._way = Text(), self._reader.way
+        self._greedy: Fields = {}  # the start of that prompt's reference, as far as scores have shown it
+
+    def reference(self, prompt_ids: Sequence[int], tokens: int) -> Fields:
+        count = min(tokens, self._reader.context - len(prompt_ids) + 1)
+        text = self._after(prompt_ids, count - 1)
+        steps: Fields = defaultdict(list, {name: known[:count] for name, known in self._greedy.items()})
+        while len(steps["best_ids"]) < count:
+            if unread := steps["best_ids"][len(text.ids) - len(prompt_ids) :]:
+                self._reader.read(text, unread, last_only=True)
+            _summarise(text.next_logits, [int(text.next_logits.argmax())], steps)
+        return {"token_ids": steps["best_ids"], "margins": steps["margins"]}
+
+    def score(self, prompt_ids: Sequence[int], token_ids: Sequence[int]) -> Fields:
+        room = self._reader.context - len(prompt_ids)
+        text = self._after(prompt_ids, min(len(token_ids), room))
+        known, chunk = min(self._reader.vocabulary, text.next_logits.shape[-1]), self._reader.way.chunk
+        valid = next((at for at, token in enumerate(token_ids) if not 0 <= token < known), len(token_ids))
+        ids = list(token_ids[: min(valid, room + 1)])
+        steps: Fields = defaultdict(list, best_ids=[], gaps=[], margins=[])
+        _summarise(text.next_logits, ids[:1], steps)
+        fed = ids[:room]
+        for start in range(0, len(fed), chunk):
+            logits = self._reader.read(text, fed[start : start + chunk])
+            _summarise(logits, ids[start + 1 : start + 1 + chunk], steps)
+            del logits  # or two chunks are held at once
+        shown = next((at + 1 for at, best in enumerate(steps["best_ids"]) if best != ids[at]), len(ids))
+        if shown > len(self._greedy.get("best_ids", ())):
+            self._greedy = {name: steps[name][:shown] for name in ("best_ids", "margins")}
+        return {**steps, "next_id": int(text.next_logits.argmax()) if len(fed) == len(token_ids) else None}
+
+    def _after(self, prompt_ids: Sequence[int], more: int) -> Text:
+        """The prompt, read in a way that is right for it and `more` tokens."""
+        reader = self._reader
+        if len(prompt_ids) > reader.context or not all(0 <= each < reader.vocabulary for each in prompt_ids):
+            raise KvcliffError(
+                f"A prompt of {len(prompt_ids)} tokens does not fit the oracle's model: it is longer "
+                f"than the context, or has ids outside the vocabulary of {reader.vocabulary}. Change it."
+            )
+        reader.check(len(prompt_ids) + more)
+        if (self._prompt.ids, self._way) != (list(prompt_ids), reader.way):
+            self._prompt, self._greedy = Text(), {}  # or two caches are held at once
+            self._prompt, self._way = reader.begin(prompt_ids), reader.way
+        return copy.deepcopy(self._prompt)
+
+
+class _LongRopeScorer:
+    """Answers with each set of factors, and by position: short ones up to `switch` tokens, then long."""
+
+    def __init__(self, model: Any, switch: int) -> None:
+        self._switch = switch
+        self._short, self._long = (_Scorer(with_factors(model, name)) for name in ("short", "long"))
+
+    def reference(self, prompt_ids: Sequence[int], tokens: int) -> Fields:
+        short, long = (each.reference(prompt_ids, tokens) for each in (self._short, self._long))
+        cut, count = self._short_tokens(prompt_ids), len(short["token_ids"])
+        by_position = short if cut else long
+        if 0 < cut < count:
+            rest = self._long.reference([*prompt_ids, *short["token_ids"][:cut]], count - cut)
+            by_position = {name: short[name][:cut] + rest[name] for name in short}
+        return {**by_position, "switch": self._switch, "conventions": {"short": short, "long": long}}
+
+    def score(self, prompt_ids: Sequence[int], token_ids: Sequence[int]) -> Fields:
+        short, long = (each.score(prompt_ids, token_ids) for each in (self._short, self._long))
+        cut = self._short_tokens(prompt_ids)
+        by_position = {name: short[name][:cut] + long[name][cut:] for name in short if name != "next_id"}
+        by_position["next_id"] = (short if len(token_ids) < cut else long)["next_id"]
+        return {**by_position, "switch": self._switch, "conventions": {"short": short, "long": long}}
+
+    def _short_tokens(self, prompt_ids: Sequence[int]) -> int:
+        """How many output tokens follow a text that is short enough for the short factors."""
+        return max(0, self._switch - len(prompt_ids) + 1)
+
+
+def _summarise(logits: Tensor, chosen: Sequence[int], steps: Fields) -> None:
+    """Appends to `steps` the figures of each chosen token. `logits` may have rows to spare."""
+    for start in range(0, len(chosen), _ROWS):
+        ids = torch.tensor(chosen[start : start + _ROWS])[:, None]
+        rows = logits[start : start + len(ids)]
+        peaks, best = rows.max(dim=1, keepdim=True)
+        require_finite(peaks)
+        below = (rows - peaks).clamp_(min=-1e4)  # a model may mask tokens with -inf
+        own = below.gather(1, ids)
+        weights = below.clamp(min=-80).exp_()  # smaller ones are denormal, and slow
+        total = weights.sum(dim=1, keepdim=True)
+        tail = (weights * (below <= own)).sum(dim=1, keepdim=True)
+        second = weights.scatter_(1, best, 0).amax(dim=1, keepdim=True)
+        steps["best_ids"] += best.flatten().tolist()
+        for name, digits, values in (
+            ("gaps", 5, -own),
+            ("margins", 5, (1 - second) / total),
+            ("peaks", 2, peaks),
+            ("spreads", 3, -below.mean(dim=1)),
+            ("doubts", 3, total.log()),
+            ("surprises", 3, (total / tail).log()),
+        ):
+            steps[name] += [round(value, digits) or 0 for value in values.flatten().tolist()]

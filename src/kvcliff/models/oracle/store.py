@@ -1,0 +1,88 @@
+"""results/oracle: references and scores, by source, content and library versions.
+
+A file's name ends in the hash of its content. Two machines round differently, and this lets
+their files stand side by side in git.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from kvcliff._util.files import write_once
+from kvcliff._util.hashing import key_of
+from kvcliff.core.errors import KvcliffError
+from kvcliff.models.oracle.data import Answer, Reference, Score
+
+Stored = TypeVar("Stored", Reference, Score)
+
+PUBLISHED = "published"  # in place of library versions; such a reference is shelved by bundle
+# Before the library versions, for a model that an oracle with no check of itself may have got wrong.
+# Once such answers are asked for or stored, the source's other answers are passed over.
+CHECKED = "checked-"
+
+
+def reference_name(prompt_ids: Sequence[int]) -> str:
+    return f"reference-{key_of(prompt_ids)}"
+
+
+def score_name(prompt_ids: Sequence[int], token_ids: Sequence[int]) -> str:
+    return f"score-{key_of([prompt_ids, token_ids])}"
+
+
+class OracleStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._shelves: dict[str, dict[str, dict[str, Path]]] = {}
+        self._checked: set[str] = set()  # shelves
+        self._loaded: dict[Path, Reference | Score] = {}
+
+    def has(self, shelf: str, name: str, libraries: str | None, *, any_version: bool = False) -> bool:
+        """With `any_version`, or `libraries` None, it is whatever `get` would give."""
+        versions = self._versions(shelf, name, libraries)
+        return libraries in versions if libraries and not any_version else bool(versions)
+
+    def get(self, kind: type[Stored], shelf: str, name: str, libraries: str | None) -> Stored | None:
+        """Made with these libraries if possible: an old build's verdict does not need its weights again."""
+        versions = self._versions(shelf, name, libraries)
+        path = versions.get(libraries or "") or next(iter(versions.values()), None)
+        if path is None:
+            return None
+        value = self._loaded.get(path) or self._loaded.setdefault(path, _read(kind, path))
+        assert isinstance(value, kind)
+        return value
+
+    def add(self, shelf: str, name: str, libraries: str, value: Reference | Score) -> None:
+        content = (
+            value.model_dump_json(exclude=None if value.switch else set(Answer.model_fields)).encode() + b"\n"
+        )
+        path = self.folder / shelf / f"{name}.{libraries}.{_digest(content)}.json"
+        if not path.exists():
+            write_once(path, content)
+            self._shelves.pop(shelf, None)
+
+    def _versions(self, shelf: str, name: str, libraries: str | None) -> dict[str, Path]:
+        if shelf not in self._shelves:
+            index = self._shelves[shelf] = {}
+            for path in sorted((self.folder / shelf).glob("*.*.*.json")):
+                stored, version, *_ = path.name.split(".")
+                index.setdefault(stored, {}).setdefault(version, path)
+                if version.startswith(CHECKED):
+                    self._checked.add(shelf)
+        versions = self._shelves[shelf].get(name, {})
+        if shelf in self._checked or (libraries or "").startswith(CHECKED):
+            return {version: path for version, path in versions.items() if version.startswith(CHECKED)}
+        return versions
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content.strip()).hexdigest()[:8]
+
+
+def _read(kind: type[Stored], path: Path) -> Stored:
+    content = path.read_bytes()
+    if path.name.split(".")[2] != _digest(content):
+        raise KvcliffError(
+            f"The oracle file {path} is damaged. Restore it from git, or delete it to remake it."
+        )
+    return kind.model_validate_json(content)

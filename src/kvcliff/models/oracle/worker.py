@@ -1,0 +1,50 @@
+"""`kvcliff.models.oracle.worker JOB.json`: load a model once, and write references and scores.
+
+JOB is {source, trust_remote_code, references: [{prompt_ids, tokens, out}], scores: [{prompt_ids,
+token_ids, out}]}. This runs in the model's own interpreter, on transformers 4 or 5, without pydantic.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from kvcliff._util.files import write_atomic
+from kvcliff.core.errors import KvcliffError, reported_plainly
+
+
+def work(job: dict[str, Any]) -> None:
+    tasks = [*job.get("scores", []), *job.get("references", [])]  # a score spares most of the generating
+    if not tasks:
+        return
+    # transformers imports torchao wherever it is installed, which is slow and of no use in fp32.
+    if "transformers" not in sys.modules:  # once loaded, it may already count on torchao
+        sys.modules.setdefault("torchao", None)  # type: ignore[arg-type]
+    from kvcliff.models.oracle.loading import load_fp32
+    from kvcliff.models.oracle.scoring import Scorer
+
+    oracle = Scorer(load_fp32(Path(job["source"]), bool(job.get("trust_remote_code"))))
+    # Tasks with the same prompt follow each other, so that it is read once.
+    for task in sorted(tasks, key=lambda task: task["prompt_ids"]):
+        if "token_ids" in task:
+            fields = oracle.score(task["prompt_ids"], task["token_ids"])
+        else:
+            fields = oracle.reference(task["prompt_ids"], task["tokens"])
+        write_atomic(Path(task["out"]), json.dumps(fields, separators=(",", ":")) + "\n")
+
+
+def main() -> None:
+    with reported_plainly():
+        try:
+            work(json.loads(Path(sys.argv[1]).read_text(encoding="utf-8")))
+        except ModuleNotFoundError as error:
+            raise KvcliffError(
+                f"The oracle's interpreter, {sys.executable}, has no module '{error.name}'. "
+                "Install it there, or change the model's `python`."
+            ) from error
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,181 @@
+"""Talking to Hugging Face. Its library reads the HF_* variables and the token; we never do."""
+
+import contextlib
+import hashlib
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from http import HTTPStatus
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+import huggingface_hub
+from huggingface_hub import constants, errors
+
+from kvcliff._util.hashing import sha256_of_file
+from kvcliff.core.errors import KvcliffError
+from kvcliff.exchange.redact import redact
+
+_OTHER_FRAMEWORKS = (".h5", ".msgpack", ".ot", ".onnx", ".tflite", ".gguf", ".pth", ".mlmodel", ".onnx_data")
+_WAITS_S = (1, 3, 9)  # before each further try at a busy Hub
+_LONGEST_WAIT_S = 60
+
+Answer = TypeVar("Answer")
+
+
+class _Unreachable(KvcliffError):
+    """No answer came at all."""
+
+
+def _asked(repo: str, revision: str, ask: Callable[[], Answer]) -> Answer:
+    """Tries again while the Hub is busy, for as long as it asks us to wait."""
+    waits = iter(_WAITS_S)
+    with _explained(repo, revision):
+        while True:
+            try:
+                return ask()
+            except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError, ValueError) as error:
+                # A download wraps the answer to its first request in an error of its own.
+                cause = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
+                if not isinstance(cause, errors.HfHubHTTPError) or not _is_busy(cause.response.status_code):
+                    raise
+                busy = f"Hugging Face is busy or down (HTTP {cause.response.status_code} for {repo})."
+                wait = next(waits, None)
+                if wait is None:
+                    raise KvcliffError(f"{busy} Run again later; finished downloads are kept.") from None
+                wanted = cause.response.headers.get("Retry-After", "")
+                wait = min(int(wanted), _LONGEST_WAIT_S) if wanted.isdecimal() else wait
+                print(f"{busy} Trying again in {wait} s.", file=sys.stderr, flush=True)
+                time.sleep(wait)
+
+
+def _is_busy(status: int) -> bool:
+    passing = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+    return status in passing or status >= HTTPStatus.INTERNAL_SERVER_ERROR
+
+
+@contextlib.contextmanager
+def _explained(repo: str, revision: str) -> Iterator[None]:
+    try:
+        yield
+    except KvcliffError:
+        raise
+    except errors.GatedRepoError:
+        raise KvcliffError(
+            f"The repository {repo} is gated. Ask for access on its page, then set HF_TOKEN or run "
+            "`hf auth login`."
+        ) from None
+    except errors.RevisionNotFoundError:
+        raise KvcliffError(
+            f"The repository {repo} has no revision {revision!r}. Correct `revision`."
+        ) from None
+    except errors.HFValidationError:
+        raise KvcliffError(f"{repo!r} is not a repository's name. Write it as OWNER/NAME.") from None
+    except errors.HfHubHTTPError as error:
+        raise KvcliffError(
+            f"Cannot open the repository {repo} at revision {revision!r} (HTTP "
+            f"{error.response.status_code}). Check both; for a private or gated one, set HF_TOKEN."
+        ) from None
+    except Exception as error:  # the library lets its HTTP client's own errors through
+        if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
+            raise
+        cause = redact(str(error).partition("\n")[0])[:200] or type(error).__name__
+        raise _Unreachable(
+            f"Cannot reach the repository {repo} ({cause}). Check the network, HF_ENDPOINT and "
+            "HF_HUB_OFFLINE, then run again."
+        ) from None
+
+
+def _info(repo: str, revision: str) -> huggingface_hub.ModelInfo:
+    api = huggingface_hub.HfApi()
+    return _asked(
+        repo, revision, lambda: api.model_info(repo, revision=revision, timeout=60, files_metadata=True)
+    )
+
+
+def commit_and_files(repo: str, revision: str) -> tuple[str, list[str]]:
+    info = _info(repo, revision)
+    commit = info.sha or ""
+    is_commit = re.fullmatch(r"[0-9a-fA-F]{40}", revision)
+    if not re.fullmatch(r"[0-9a-f]{40}", commit) or (is_commit and commit != revision.lower()):
+        raise KvcliffError(
+            f"{repo} answered with commit {commit!r} for revision {revision!r}. Check `revision`."
+        )
+    return commit, [file.rfilename for file in info.siblings or []]
+
+
+def files_under(names: list[str], path: str | None) -> list[str]:
+    """Relative to `path`, without hidden files. That also leaves out any name with `..` in it."""
+    prefix = f"{path}/" if path else ""
+    inside = (name.removeprefix(prefix) for name in names if name.startswith(prefix))
+    return sorted(name for name in inside if all(part and part[0] != "." for part in name.split("/")))
+
+
+def checkpoint_files(names: list[str]) -> list[str]:
+    """What transformers loads. Repositories often hold the same weights in several formats."""
+    unwanted = _OTHER_FRAMEWORKS + ((".bin", ".pt") if any(n.endswith(".safetensors") for n in names) else ())
+    return [name for name in names if "/" not in name and not name.endswith(unwanted)]
+
+
+def cached(repo: str, commit: str, name: str) -> Path | None:
+    """The file in the shared Hugging Face cache, with no network and no check."""
+    found = huggingface_hub.try_to_load_from_cache(repo, name, revision=commit)
+    return Path(found) if isinstance(found, str) else None
+
+
+def download(repo: str, commit: str, name: str, local_dir: Path | None = None) -> Path:
+    """Into the shared Hugging Face cache, or as a real file under `local_dir`.
+
+    The library checks only the size, so the file is held to the Hub's own hash here. With no network, a
+    file that is in the cache already is taken as it is.
+    """
+
+    def get(*, force: bool) -> Path:
+        ask = partial(huggingface_hub.hf_hub_download, revision=commit, local_dir=local_dir)
+        return Path(_asked(repo, commit, lambda: ask(repo, name, force_download=force)))
+
+    at_hand = None if local_dir else cached(repo, commit, name)
+    try:
+        digest = _listed_digests(repo, commit).get(name) or _etag(repo, commit, name, patient=not at_hand)
+    except _Unreachable:
+        if at_hand:
+            return at_hand
+        raise
+    for force in (False, True):
+        path = get(force=force)
+        if _matches(path, digest):
+            return path
+        path.resolve().unlink()  # in the cache, the content lies behind a link
+        path.unlink(missing_ok=True)
+    raise KvcliffError(
+        f"{name} of {repo} came twice with another hash than the Hub gives for it, and was not kept. Check "
+        "any proxy or mirror (HF_ENDPOINT), then run again."
+    )
+
+
+@cache
+def _listed_digests(repo: str, commit: str) -> dict[str, str]:
+    return {file.rfilename: file.lfs.sha256 for file in _info(repo, commit).siblings or [] if file.lfs}
+
+
+def _etag(repo: str, commit: str, name: str, *, patient: bool) -> str:
+    """Mirrors list no hashes, and the Hub only those of large files, but both send one with each file."""
+    url = huggingface_hub.hf_hub_url(repo, name, revision=commit)
+    timeout_s = max(60, constants.HF_HUB_ETAG_TIMEOUT)
+    ask = partial(huggingface_hub.get_hf_file_metadata, url, timeout=timeout_s, retry_on_errors=patient)
+    return _asked(repo, commit, ask).etag or ""
+
+
+def _matches(path: Path, digest: str) -> bool:
+    """The Hub gives a large file's SHA-256, and git's object id for a small one. All else is no hash."""
+    if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", digest) or sha256_of_file(path) == digest:
+        return True
+    as_git_object = hashlib.new("sha1" if len(digest) == 40 else "sha256", b"blob %d\0" % path.stat().st_size)
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, lambda: as_git_object).hexdigest() == digest
+
+
+def in_repository(path: str | None, name: str) -> str:
+    return str(PurePosixPath(path or "") / name)

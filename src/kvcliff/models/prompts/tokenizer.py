@@ -1,0 +1,110 @@
+"""A model's tokenizer, without importing torch."""
+
+import json
+import tempfile
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from kvcliff.core.errors import KvcliffError
+from kvcliff.core.project import Project
+from kvcliff.models.environments import run_worker
+from kvcliff.models.pins.fetch import small_file
+from kvcliff.models.pins.origin import Origin
+
+_DEFINITIONS = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
+_WEIGHTS = (".safetensors", ".bin", ".pt", ".gguf")
+
+
+class Tokenizer:
+    def __init__(
+        self, project: Project, origin: Origin, prefix: str, python: str | None, trusted: bool
+    ) -> None:
+        self.origin = origin
+        self._project, self._prefix, self._python, self._trusted = project, prefix, python, trusted
+
+    @classmethod
+    def find(
+        cls, project: Project, origins: Sequence[Origin], python: str | None, trusted: bool
+    ) -> "Tokenizer | None":
+        for origin in origins:
+            for prefix in ("", "tokenizer/"):
+                if any(prefix + name in origin.files for name in _DEFINITIONS):
+                    return cls(project, origin, prefix, python, trusted and origin.role == "source")
+        return None
+
+    def prompt(self, text: str) -> list[int]:
+        """With the model's special tokens, and no chat template."""
+        if self.definition is None:
+            return self._by_transformers(text, special=True)
+        ids: list[int] = self._fast.encode(text).ids
+        bos = self._settings.get("bos_token") if self._settings.get("add_bos_token") else None
+        bos_id = bos and self._fast.token_to_id(bos["content"] if isinstance(bos, dict) else bos)
+        return [bos_id, *ids] if isinstance(bos_id, int) and ids[:1] != [bos_id] else ids
+
+    def plain(self, text: str) -> list[int]:
+        if self.definition is None:
+            return self._by_transformers(text, special=False)
+        return list(self._fast.encode(text, add_special_tokens=False).ids)
+
+    @cached_property
+    def definition(self) -> Path | None:
+        return self._file("tokenizer.json")
+
+    def _file(self, name: str) -> Path | None:
+        name = self._prefix + name
+        return small_file(self._project, self.origin, name) if name in self.origin.files else None
+
+    @cached_property
+    def _fast(self) -> Any:
+        assert self.definition
+        return load_definition(self.definition)
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        path = self._file("tokenizer_config.json")
+        try:
+            return dict(json.loads(path.read_bytes())) if path else {}
+        except (ValueError, TypeError):
+            raise KvcliffError(
+                f"{path} is not a JSON object. Restore it, or give the prompt as `ids`."
+            ) from None
+
+    def _by_transformers(self, text: str, *, special: bool) -> list[int]:
+        inside = [
+            name.removeprefix(self._prefix) for name in self.origin.files if name.startswith(self._prefix)
+        ]
+        paths = [self._file(name) for name in inside if "/" not in name and not name.endswith(_WEIGHTS)]
+        with tempfile.TemporaryDirectory() as scratch:
+            out = Path(scratch) / "ids.json"
+            job = {
+                "folder": str(next(filter(None, paths)).parent),
+                "text": text,
+                "special": special,
+                "trust_remote_code": self._trusted,
+                "out": str(out),
+            }
+            run_worker(
+                "kvcliff.models.prompts.worker",
+                job,
+                python=self._python,
+                cwd=self._project.root,
+                scratch=Path(scratch),
+                doing=f"load the tokenizer of {self.origin.label} (or give the prompt as `ids`)",
+            )
+            return list(json.loads(out.read_bytes()))
+
+
+def load_definition(path: Path) -> Any:
+    import tokenizers
+
+    try:
+        tokenizer = tokenizers.Tokenizer.from_file(str(path))
+    except Exception as error:  # the library raises nothing narrower
+        raise KvcliffError(
+            f"Cannot read {path} ({error}). Restore it, or give the prompt as `ids`."
+        ) from None
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer

@@ -1,0 +1,150 @@
+"""From a model's config entry to its pinned origins and the facts that planning and judging need."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from kvcliff.config.models import Bundle, Model
+from kvcliff.core.errors import KvcliffError, NotSetUp
+from kvcliff.core.project import Project
+from kvcliff.core.records import ModelFacts
+from kvcliff.judge.speed import bytes_per_token
+from kvcliff.models.bundles import BuildStep, Recipe
+from kvcliff.models.environments import installed_versions
+from kvcliff.models.export import EXPORTER_VERSION
+from kvcliff.models.export.ready import ReadyBundle
+from kvcliff.models.export.support import capacity_range, check_exportable, effective_options
+from kvcliff.models.oracle.architecture import factor_switch, text_config
+from kvcliff.models.oracle.jobs import Oracle
+from kvcliff.models.pins.language_bundle import language_of
+from kvcliff.models.pins.origin import Origin
+from kvcliff.models.pins.resolve import resolve
+
+
+@dataclass(frozen=True)
+class ResolvedModel:
+    spec: Model
+    facts: ModelFacts
+    recipe: Recipe
+    oracle: Oracle | None  # None with a published oracle
+    architecture: dict[str, Any] | None  # the source's config.json
+    tokenizers: tuple[Origin, ...]  # where to look for one, best first
+    is_core_ai: bool
+    ready: ReadyBundle | None = None  # a Core AI bundle that is not our export
+
+
+def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedModel:
+    ready = spec.bundle.location if spec.bundle else None
+    bundle = resolve(project, ready, "bundle", online=online) if ready else None
+    language = language_of(bundle) if bundle else None
+    source = _source(project, spec, needed=not (bundle and spec.oracle), online=online)
+    architecture = source.descriptors.get("config.json") if source else None
+    if spec.rope_factors != "by-position" and not factor_switch(architecture or {}):
+        raise KvcliffError("Its source's config.json has no LongRoPE factors. Remove `rope_factors`.")
+    origin = bundle or source
+    assert origin
+    recipe = Recipe(origin=origin)
+    vocabularies = [_number(architecture, "vocab_size"), language.vocab_size if language else None]
+    contexts = [
+        _number(architecture, "max_position_embeddings", "n_positions"),
+        language.max_context_length if language else None,
+    ]
+    if spec.bundle:
+        recipe = _recipe(
+            project, origin, spec.bundle, architecture or {}, bool(spec.source and spec.source.probe)
+        )
+        if spec.bundle.export:
+            contexts = [capacity_range(architecture or {}, spec.bundle.export_options)[1]]
+    facts = ModelFacts(
+        bundle_id=recipe.id,
+        source_id=source.id if source and not spec.oracle else None,
+        precision=spec.precision,
+        vocab_size=min(filter(None, vocabularies), default=None),
+        context=min(filter(None, contexts), default=None),
+        eos_ids=_eos_ids(source),
+        bytes_per_token=spec.bytes_per_token or bytes_per_token(architecture or {}, spec.precision),
+        variant_of=spec.variant_of,
+        rope_factors=spec.rope_factors,
+    )
+    return ResolvedModel(
+        spec=spec,
+        facts=facts,
+        recipe=recipe,
+        oracle=_oracle(project, spec, source) if source and not spec.oracle else None,
+        architecture=architecture,
+        tokenizers=tuple(filter(None, (bundle, source) if spec.oracle else (source, bundle))),
+        is_core_ai=bool(language or recipe.export),
+        ready=ReadyBundle(project, bundle) if bundle and language else None,
+    )
+
+
+def _source(project: Project, spec: Model, *, needed: bool, online: bool) -> Origin | None:
+    if spec.source is None:
+        return None
+    try:
+        source = resolve(project, spec.source, "source", online=online)
+    except KvcliffError:
+        if needed:
+            raise
+        return None  # a ready bundle with a published oracle can do without
+    if needed and not spec.oracle:
+        if "config.json" not in source.descriptors:
+            raise KvcliffError(f"{source.label} has no config.json. Point `source` at a Hugging Face model.")
+        if not any(name.endswith((".safetensors", ".bin")) for name in source.files):
+            raise KvcliffError(
+                f"{source.label} has no weights (*.safetensors). Add them, or correct `source`."
+            )
+    return source
+
+
+def _recipe(
+    project: Project, origin: Origin, bundle: Bundle, architecture: dict[str, Any], is_probe: bool
+) -> Recipe:
+    export = aot = None
+    if bundle.export:
+        check_exportable(architecture, bundle.export_options)
+        try:
+            tools = installed_versions(bundle.python, ("coreai-core", "coreai-torch"), project.root)
+        except NotSetUp as error:
+            raise NotSetUp(
+                f"{error} Where Core AI has no wheel, use `runner: torch` and no `bundle`."
+            ) from None
+        options = effective_options(architecture, bundle.export_options, is_probe=is_probe)
+        export = _step(options, {**tools, "exporter": str(EXPORTER_VERSION)}, bundle.python)
+    if bundle.aot:
+        from kvcliff.runners.apple.aot import compiler_version
+
+        aot = _step(bundle.aot, {"coreai-build": compiler_version()})
+    return Recipe(origin=origin, export=export, aot=aot)
+
+
+def _step(options: BaseModel, tools: dict[str, str], python: str | None = None) -> BuildStep:
+    changed = options.model_dump(exclude_defaults=True)
+    return BuildStep(options=options.model_dump(), changed=changed, tools=tools, python=python)
+
+
+def _oracle(project: Project, spec: Model, source: Origin) -> Oracle:
+    try:
+        libraries = installed_versions(spec.python, ("torch", "transformers"), project.root)
+    except NotSetUp as error:  # without an oracle, device time would buy no verdict
+        raise KvcliffError(f"Its oracle cannot run. {error}") from None
+    return Oracle(
+        source=source, libraries=libraries, python=spec.python, trust_remote_code=spec.trust_remote_code
+    )
+
+
+def _number(config: Mapping[str, Any] | None, *names: str) -> int | None:
+    config = text_config(config or {})
+    return next((config[name] for name in names if isinstance(config.get(name), int)), None)
+
+
+def _eos_ids(source: Origin | None) -> tuple[int, ...]:
+    found: set[int] = set()
+    for descriptor in source.descriptors.values() if source else ():
+        value = descriptor.get("eos_token_id", text_config(descriptor).get("eos_token_id"))
+        found.update(
+            each for each in (value if isinstance(value, list) else [value]) if isinstance(each, int)
+        )
+    return tuple(sorted(found))

@@ -1,0 +1,1 @@
+"""Planning a study, running its cells into the ledger, and publishing the table."""

@@ -1,0 +1,186 @@
+"""One attempt at a cell: probe, run, probe again, and file the record."""
+
+import errno
+import os
+import secrets
+import shutil
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from kvcliff import __version__
+from kvcliff._util.hashing import KEY_LENGTH
+from kvcliff._util.locks import device_lock_path, held
+from kvcliff._util.processes import Ending, describe_exit, last_lines, supervise
+from kvcliff.config import limits
+from kvcliff.core.errors import EXIT_HUNG, EXIT_NOT_NOW, EXIT_NOT_SET_UP
+from kvcliff.core.project import Project
+from kvcliff.core.protocol import MESSAGE_LENGTH, Request, Result
+from kvcliff.core.records import Cell, Frozen, Identity, ModelFacts, Record, TargetFacts
+from kvcliff.exchange.redact import private_values, redact, redact_values
+from kvcliff.models.bundles import Recipe, prepare
+from kvcliff.pipeline.cores import threads_variable
+from kvcliff.pipeline.ledger import Ledger
+from kvcliff.pipeline.probing import TargetState, probe_command
+from kvcliff.pipeline.spool import Spool, Ticket
+
+
+class RunTask(Frozen):
+    cell: Cell
+    cell_key: str
+    run_key: str
+    repeat: int
+    identity: Identity
+    prompt_ids: tuple[int, ...]
+    recipe: Recipe
+    model_facts: ModelFacts
+    target_facts: TargetFacts
+    command: list[str]
+    timeout_s: float
+    probe_timeout_s: float
+    again: bool = False  # add an attempt even if the ledger has one
+    lock: str | None = None  # the device's lock, where its hash is not enough
+    threads: int | None = None  # the runner's share of the cores; by default, all that are free
+
+
+class Filing(Frozen):
+    kind: Literal["recorded", "not-now", "changed"]
+    message: str
+    state: TargetState | None = None  # what the target has changed to
+
+
+def attempt(project: Project, task: RunTask) -> Filing:
+    ledger, spool = Ledger(project.ledger), Spool(project.work / "spool" / task.run_key)
+    waiting = f"Waiting for target {task.cell.target}: another run is using its device."
+    with held(device_lock_path(task.lock or task.identity.device), waiting) as lock:
+        if not task.again and ledger.has(task.cell.target, task.run_key):
+            spool.clear()
+            return Filing(kind="recorded", message="already recorded")
+        before = probe_command(task.command, project.root, task.probe_timeout_s)
+        if obstacle := _obstacle(task, before):
+            return obstacle
+        ticket = _delivered(spool)
+        if ticket is None:
+            ticket = _run(project, task, spool, lock)
+            if obstacle := _obstacle_after(project, task, spool, ticket, before):
+                return obstacle
+        if isinstance(result := spool.read_result(ticket.run_id), Result):
+            before = before.model_copy(update={"private": (*before.private, *private_values(result.details))})
+        log = redact(spool.read_log(), before.private)
+        record = ledger.add(_record(task, ticket, spool, log, before), log)
+        spool.clear()
+    got = f"{len(record.token_ids)} tokens" if record.status == "ok" else f"{record.status}. {record.message}"
+    return Filing(kind="recorded", message=f"{got} ({record.duration_s:.1f} s)")
+
+
+def _obstacle(task: RunTask, state: TargetState) -> Filing | None:
+    if state.identity is None:
+        return Filing(kind="not-now", message=state.message)
+    if changes := state.identity.changes_since(task.identity):
+        identity = state.identity.with_facts(dict(task.identity.facts) | dict(state.identity.facts))
+        state = state.model_copy(update={"identity": identity})  # a bare probe lacks the config's facts
+        return Filing(
+            kind="changed", message=f"It changed during the run: {', '.join(changes)}.", state=state
+        )
+    return None
+
+
+def _delivered(spool: Spool) -> Ticket | None:
+    """The ticket of an earlier run whose result arrived, but was not filed."""
+    ticket = spool.ticket()
+    if ticket is None or (ticket.ending and not _ended_well(ticket.ending)):
+        return None
+    return ticket if isinstance(spool.read_result(ticket.run_id), Result) else None
+
+
+def _ended_well(ending: Ending) -> bool:
+    return ending.returncode == 0 and not ending.timed_out and not ending.flooded
+
+
+def _run(project: Project, task: RunTask, spool: Spool, lock: int) -> Ticket:
+    folder, manifest = prepare(project, task.recipe)
+    now = datetime.now(UTC)
+    ticket = Ticket(
+        run_id=f"{now:%Y%m%dT%H%M%S}-{secrets.token_hex(5)}",
+        started=now.isoformat(timespec="milliseconds"),
+        bundle_sha256=manifest.sha256,
+    )
+    request = Request(
+        run_id=ticket.run_id,
+        bundle=os.path.normpath(folder.absolute()),
+        bundle_id=manifest.sha256[:KEY_LENGTH],
+        prompt_ids=list(task.prompt_ids),
+        **task.cell.settings.model_dump(exclude={"fill"}),
+    )
+    spool.open(ticket, request)
+    with spool.log.open("ab") as log:
+        ending = supervise(
+            [*task.command, "run", str(spool.request), str(spool.result)],
+            cwd=project.root,
+            stdout=log,
+            stderr=log,
+            timeout_s=task.timeout_s,
+            env=threads_variable(task.threads),
+            locks=[lock],
+        )
+    ticket = ticket.model_copy(update={"ending": ending})
+    if _delivered(spool) is None and shutil.disk_usage(spool.folder).free < limits.MIB:
+        spool.clear()  # our full disk is no verdict on the device
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(project.work))
+    spool.note(ticket)
+    return ticket
+
+
+def _obstacle_after(
+    project: Project, task: RunTask, spool: Spool, ticket: Ticket, before: TargetState
+) -> Filing | None:
+    assert ticket.ending
+    if ticket.ending.returncode in (EXIT_NOT_NOW, EXIT_NOT_SET_UP) and not ticket.ending.timed_out:
+        said = last_lines(redact(spool.read_log(), before.private), 1)
+        spool.clear()
+        return Filing(kind="not-now", message=said or "It is locked, unplugged or busy.")
+    obstacle = _obstacle(task, probe_command(task.command, project.root, task.probe_timeout_s))
+    # A delivered result stays in the spool until the target is back to confirm who it is.
+    if obstacle and (obstacle.kind == "changed" or _delivered(spool) is None):
+        kept = spool.set_aside(project.work / "unfiled" / ticket.run_id)
+        note = f"{obstacle.message} The run was not filed; its log is in {project.shown(kept)}."
+        return obstacle.model_copy(update={"message": note})
+    return obstacle
+
+
+def _record(task: RunTask, ticket: Ticket, spool: Spool, log: str, state: TargetState) -> Record:
+    ending = ticket.ending or Ending(returncode=0, seconds=0.0)
+    result = spool.read_result(ticket.run_id)
+    fields: dict[str, Any]
+    if isinstance(result, Result) and _ended_well(ending):
+        fields = result.model_dump(exclude={"protocol", "run_id"})
+        fields["message"] = redact((result.message or "")[:MESSAGE_LENGTH], state.private)
+        fields["details"] = redact_values(result.details, state.private)
+    else:
+        hung = ending.timed_out or ending.returncode == EXIT_HUNG
+        cause = _cause(ending, task.timeout_s) or f"exited with status 0 but {result}"
+        fields = {
+            "status": "hung" if hung else "crashed",
+            "message": f"It {cause}. {last_lines(log)}".strip(),
+        }
+    if isinstance(result, Result) and result.gpu:  # also from a run that then crashed or hung
+        fields["gpu"] = redact_values(result.gpu.model_dump(), state.private)
+    return Record(
+        run_id=ticket.run_id,
+        started=ticket.started,
+        duration_s=round(ending.seconds, 3),
+        bundle_sha256=ticket.bundle_sha256,
+        kvcliff=__version__,
+        **task.cell.model_dump(exclude={"repeats"}),
+        **{name: getattr(task, name) for name in RunTask.model_fields.keys() & Record.model_fields.keys()},
+        **fields,
+    )
+
+
+def _cause(ending: Ending, timeout_s: float) -> str | None:
+    if ending.timed_out:
+        return f"did not finish in {timeout_s:g} s"
+    if ending.flooded:
+        return f"printed over the limit of {limits.RAW_LOG_BYTES >> 20} MiB"
+    if ending.returncode == EXIT_HUNG:
+        return "found its device frozen"
+    return describe_exit(ending.returncode) if ending.returncode else None

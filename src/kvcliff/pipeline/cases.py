@@ -1,0 +1,188 @@
+"""One case for each cell and target identity: its records, and what the oracle says or has yet to say."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+from kvcliff.core.project import Project
+from kvcliff.core.records import Abilities, Cell, Identity, ModelFacts, Record, TargetFacts
+from kvcliff.judge.case import Case
+from kvcliff.models.oracle.data import Reference, Score
+from kvcliff.models.oracle.jobs import Ids, Oracle, Wanted, compute, reference_length
+from kvcliff.models.oracle.store import PUBLISHED, OracleStore, reference_name, score_name
+from kvcliff.pipeline.snapshot import Snapshot, StudyCell, StudyModel
+
+
+def consult(
+    store: OracleStore, model: StudyModel | None, facts: ModelFacts, records: Sequence[Record]
+) -> tuple[Reference | None, dict[Ids, Score]]:
+    """The reference for one cell's prompt, and the score of each of its outputs."""
+    prompt_ids = records[-1].prompt_ids
+    if not facts.source_id:
+        return _published(model, facts, prompt_ids, store), {}
+    libraries = model.libraries if model else None
+    reference = store.get(Reference, facts.source_id, reference_name(prompt_ids), libraries)
+    capacity = max(record.bound_capacity or 0 for record in records) or records[-1].settings.capacity
+    reference = reference and reference.under(facts.rope_factors, capacity)
+    scores = {
+        output: score.under(facts.rope_factors, capacity)
+        for output in _outputs_to_score(records, facts, reference)
+        if (score := store.get(Score, facts.source_id, score_name(prompt_ids, output), libraries))
+    }
+    return reference, scores
+
+
+def _published(
+    model: StudyModel | None, facts: ModelFacts, prompt_ids: Ids, store: OracleStore
+) -> Reference | None:
+    if model:
+        return dict(published_references(model)).get(prompt_ids)
+    return store.get(Reference, facts.bundle_id, reference_name(prompt_ids), PUBLISHED)
+
+
+def published_references(model: StudyModel) -> Iterator[tuple[Ids, Reference]]:
+    for each in model.published.references if model.published else ():
+        credit = model.published and model.published.credit
+        reference = Reference(token_ids=tuple(each.token_ids), margins=tuple(each.margins), credit=credit)
+        yield tuple(each.prompt_ids), reference
+
+
+def _outputs_to_score(records: Iterable[Record], facts: ModelFacts, reference: Reference | None) -> set[Ids]:
+    def scorable(record: Record) -> bool:
+        ids = record.token_ids
+        if not ids or (reference and reference.token_ids[: len(ids)] == ids):
+            return False
+        return min(ids) >= 0 and max(ids) < (facts.vocab_size or 1 << 31)
+
+    return {record.token_ids for record in records if record.status == "ok" and scorable(record)}
+
+
+def wanted_from(source_id: str, libraries: str, cases: Iterable[Case], store: OracleStore) -> Wanted:
+    """What this source's oracle has yet to say. For an old build, any library version will do."""
+    wanted = Wanted()
+    for case in (case for case in cases if case.model_facts.source_id == source_id):
+        has = partial(store.has, source_id, libraries=libraries, any_version=not case.target_is_current)
+        has_output = any(record.token_ids for record in case.records)
+        if has_output and not has(reference_name(case.prompt_ids)):
+            wanted.references[case.prompt_ids] = reference_length(case.prompt_ids, case.model_facts.context)
+        for output in _outputs_to_score(case.records, case.model_facts, case.reference):
+            if not has(score_name(case.prompt_ids, output)):
+                wanted.scores.add((case.prompt_ids, output))
+    return wanted
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A row of the table before it is judged."""
+
+    cell: Cell
+    planned: StudyCell | None  # None: in the ledger only
+    case: Case | None  # None: not run
+    dismissed: Sequence[Record] = ()
+    identity: Identity | None = None
+    is_current: bool = False  # the target has this identity now
+
+
+def slots(snapshot: Snapshot, records: Sequence[Record], store: OracleStore) -> list[Slot]:
+    """One for each cell of the snapshot, in order; then one for all else in the ledger."""
+    now = {
+        name: target.state.identity
+        for name, target in snapshot.targets.items()
+        if target.state and target.state.identity
+    }
+    identities: dict[tuple[str, str | None], Identity] = {}
+
+    @cache
+    def identity_key(target: str, recorded: Identity) -> str:
+        identity = snapshot.first_seen.completed(target, recorded)
+        identities[target, identity.key] = identity  # the latest, whose label is the best known
+        return identity.key
+
+    attempts: dict[tuple[str | None, str | None], list[Record]] = defaultdict(list)
+    for record in sorted(records, key=lambda record: (record.started, record.run_id)):
+        attempts[record.cell_key, identity_key(record.target, record.identity)].append(record)
+    current = {name: identity.key for name, identity in now.items()}
+    identities |= {(name, current[name]): identity for name, identity in now.items()}
+
+    def slot(cell: Cell, planned: StudyCell | None, place: tuple[str | None, str | None]) -> Slot:
+        identity, found = identities.get((cell.target, place[1])), attempts.get(place, [])
+        is_current = identity is not None and current.get(cell.target) == place[1]
+        kept = [record for record in found if record.dismissed is None]
+        case = _case(snapshot, store, cell, kept, identity, is_current) if kept and identity else None
+        dismissed = [record for record in found if record.dismissed is not None]
+        return Slot(cell, planned, case, dismissed, identity, is_current)
+
+    places = [(each.key, current.get(each.cell.target)) for each in snapshot.cells]
+    planned = [slot(each.cell, each, place) for each, place in zip(snapshot.cells, places, strict=True)]
+    taken = set(places)
+    return planned + [
+        slot(_cell_of(snapshot, attempts[place][-1]), None, place) for place in attempts if place not in taken
+    ]
+
+
+def cases_of(snapshot: Snapshot, records: Sequence[Record], store: OracleStore) -> list[Case]:
+    return [slot.case for slot in slots(snapshot, records, store) if slot.case]
+
+
+def _cell_of(snapshot: Snapshot, record: Record) -> Cell:
+    model = snapshot.name_of(record.model_facts.bundle_id, record.model)
+    return Cell(model=model, target=record.target, prompt=record.prompt, settings=record.settings)
+
+
+def _case(
+    snapshot: Snapshot,
+    store: OracleStore,
+    cell: Cell,
+    records: list[Record],
+    identity: Identity,
+    is_current: bool,
+) -> Case:
+    last = records[-1]
+    model, facts = _model_of(snapshot, cell.model, last.model_facts)
+    target = snapshot.targets.get(cell.target)
+    target_facts = target.facts if target else last.target_facts
+    if not is_current:
+        target_facts = target_facts.model_copy(update={"abilities": _abilities_then(last, target_facts)})
+    planted = any(record.target_facts.planted for record in records)
+    if target_facts.planted != planted:  # what a run was is a fact of the run, not of today's config
+        target_facts = target_facts.model_copy(
+            update={"planted": planted, "control": last.target_facts.control}
+        )
+    reference, scores = consult(store, model, facts, records)
+    return Case(
+        target=cell.target,
+        identity=identity,
+        settings=cell.settings,
+        prompt_ids=last.prompt_ids,
+        records=records,
+        model_facts=facts,
+        target_facts=target_facts,
+        reference=reference,
+        scores=scores,
+        target_is_current=is_current,
+    )
+
+
+def _abilities_then(record: Record, today: TargetFacts) -> Abilities | None:
+    """A setting that today's runner ignores was ignored before it said so."""
+    if record.target_facts.abilities or not today.abilities:
+        return record.target_facts.abilities
+    return Abilities(settings=today.abilities.settings)
+
+
+def _model_of(snapshot: Snapshot, name: str, recorded: ModelFacts) -> tuple[StudyModel | None, ModelFacts]:
+    """Today's config speaks for a record only while it names the same bundle."""
+    model = snapshot.models.get(name)
+    if model and model.facts and model.facts.bundle_id == recorded.bundle_id:
+        return model, model.facts
+    return None, recorded
+
+
+def score(
+    project: Project, oracle: Oracle, snapshot: Snapshot, records: Sequence[Record], *, here: bool = False
+) -> None:
+    store = OracleStore(project.oracle)
+    wanted = wanted_from(oracle.source.id, oracle.libraries_key, cases_of(snapshot, records, store), store)
+    if wanted:
+        compute(project, oracle, wanted, here=here)

@@ -1,0 +1,79 @@
+"""Facts of identity that older records lack, such as a target's command line or its GPU.
+
+Such a record counts for the value that was first seen afterwards. So learning a new fact runs
+nothing again, and a later change of it does.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+
+from kvcliff._util.hashing import key_of
+from kvcliff.core.project import Project
+from kvcliff.core.records import Frozen, Identity
+from kvcliff.models.pins.stored import keep_pin, read_pin
+
+
+class Sighting(Frozen):
+    format: int = 1
+    target: str
+    build: str = ""  # the key of an identity without its facts; empty where the facts are the config's
+    seen: str
+    facts: dict[str, str] = {}
+    script: str = ""
+
+
+class FirstSeen(Frozen):
+    sightings: tuple[Sighting, ...] = ()  # oldest first
+
+    @classmethod
+    def read(cls, project: Project) -> "FirstSeen":
+        found = (read_pin(path, Sighting) for path in sorted(project.pins.glob("facts-*.json")))
+        return cls(sightings=tuple(sorted(found, key=lambda each: each.seen)))
+
+    def facts(self, target: str, identity: Identity | None) -> dict[str, str]:
+        builds = ("", _build(identity))
+        own = (each for each in reversed(self.sightings) if each.target == target and each.build in builds)
+        return {name: value for each in own for name, value in each.facts.items()}
+
+    def script(self, target: str) -> str:
+        return next((each.script for each in self.sightings if each.target == target and each.script), "")
+
+    def completed(self, target: str, recorded: Identity) -> Identity:
+        """A record's identity, with the facts that it counts for."""
+        return recorded.with_facts(self.facts(target, recorded) | dict(recorded.facts))
+
+    def older_keys(self, target: str, identity: Identity) -> Iterator[str]:
+        """The keys that this identity had before some of its facts were known."""
+        first = self.facts(target, identity)
+        unchanged = [name for name, value in identity.facts if first.get(name) == value]
+        if not unchanged:
+            return
+        # Facts that were first seen together were lacking together.
+        groups = [set(each.facts) & {*unchanged} for each in self.sightings if each.target == target]
+        distinct = {frozenset(group) for group in groups if group}
+        for count in range(1, len(distinct) + 1):
+            for lacking in itertools.starmap(frozenset().union, itertools.combinations(distinct, count)):
+                yield identity.with_facts({n: value for n, value in identity.facts if n not in lacking}).key
+
+    def note(
+        self,
+        project: Project,
+        target: str,
+        identity: Identity | None,
+        facts: Mapping[str, str],
+        script: str = "",
+    ) -> "FirstSeen":
+        """Pins what is new. Without an identity, the facts hold for all of the target's builds."""
+        known = self.facts(target, identity)
+        new = {name: value for name, value in facts.items() if name not in known}
+        if not new:
+            return self
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        sighting = Sighting(target=target, build=_build(identity), seen=now, facts=new, script=script)
+        keep_pin(project.pins / f"facts-{key_of(sighting.model_dump())}.json", sighting)
+        return FirstSeen(sightings=(*self.sightings, sighting))
+
+
+def _build(identity: Identity | None) -> str:
+    return identity.with_facts({}).key if identity else ""

@@ -1,0 +1,59 @@
+"""Knowing, without opening a record, that results/ already shows the study as it is."""
+
+import hashlib
+from pathlib import Path
+
+from kvcliff._util.files import listing, write_atomic
+from kvcliff._util.resources import PACKAGE
+from kvcliff.core.project import Project
+from kvcliff.core.records import Frozen
+from kvcliff.pipeline.snapshot import Snapshot
+
+Listing = dict[str, tuple[int, int, int]]
+
+
+class Summary(Frozen):
+    """What a run ends by printing."""
+
+    text: str
+    problems: list[str]
+
+
+class _Stamp(Frozen):
+    inputs: str
+    outputs: dict[str, tuple[int, int] | None]
+    summary: Summary
+
+
+def fingerprint(project: Project, snapshot: Snapshot, ledger: Listing) -> str:
+    """Covers kvcliff's own files too, so that a changed judge judges again."""
+    folders = (
+        project.oracle,
+        project.imports,
+        project.results / "diagnosis",
+        project.pins,
+        PACKAGE,
+    )
+    digest = hashlib.sha256(snapshot.serialised().encode())
+    for files in (ledger, *map(listing, folders)):
+        digest.update(repr(sorted(files.items())).encode())
+    return digest.hexdigest()
+
+
+def _stat(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None
+
+
+def stamp(project: Project, inputs: str, outputs: list[str], summary: Summary) -> None:
+    stats = {name: _stat(project.results / name) for name in outputs}
+    content = _Stamp(inputs=inputs, outputs=stats, summary=summary).model_dump_json()
+    write_atomic(project.work / "published.json", content, durable=False)
+
+
+def summary_if_fresh(project: Project, inputs: str) -> Summary | None:
+    try:
+        last = _Stamp.model_validate_json((project.work / "published.json").read_bytes())
+    except (OSError, ValueError):
+        return None
+    intact = all(_stat(project.results / name) == stat for name, stat in last.outputs.items())
+    return last.summary if last.inputs == inputs and intact else None

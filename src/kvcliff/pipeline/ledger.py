@@ -1,0 +1,130 @@
+"""The run records. Each is written once, with its log, and nothing edits or deletes it.
+
+A run that was spoilt gets a dismissal: a further file beside it, which says why it does not count.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+
+from kvcliff._util.files import listing, safe_name, write_atomic, write_once
+from kvcliff._util.hashing import key_of, sha256_of
+from kvcliff.core.errors import KvcliffError
+from kvcliff.core.records import RECORD_FORMAT, Frozen, Record
+
+_RUN_FILE = re.compile(r"(?:.*/)?([0-9a-f]+)\.([^/.]+)[^/]*\.(json|dismissal)")
+DISMISSAL_SUFFIX = ".dismissal"
+
+
+class Dismissal(Frozen):
+    format: int = 1
+    run_id: str
+    why: str
+    dismissed: str  # UTC, ISO 8601
+
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, record: Record) -> Path:
+        return self._shelf(record.target, record.run_key) / f"{record.run_key}.{record.run_id}.json"
+
+    def log_path(self, record: Record) -> Path:
+        return self.path(record).with_suffix(".log")
+
+    def log(self, record: Record) -> str:
+        try:
+            return self.log_path(record).read_text(encoding="utf-8", errors="replace")
+        except FileNotFoundError:
+            return ""
+
+    def has(self, target: str, run_key: str) -> bool:
+        return bool(run_keys_in(path.name for path in self._shelf(target, run_key).glob(f"{run_key}.*")))
+
+    def dismiss(self, record: Record, why: str) -> None:
+        """Named by its content, so that two clones that dismiss one run merge in git."""
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        note = Dismissal(run_id=record.run_id, why=why, dismissed=now)
+        path = self.path(record).with_suffix(f".{key_of(note.model_dump())[:8]}{DISMISSAL_SUFFIX}")
+        write_once(path, note.model_dump_json(indent=1) + "\n")
+
+    def with_dismissals(self, records: Iterable[Record], names: Iterable[str]) -> list[Record]:
+        """The records, each with the reasons that the dismissals among these file `names` give."""
+        reasons: dict[str, dict[str, None]] = {}
+        for name in sorted(name for name in names if name.endswith(DISMISSAL_SUFFIX)):
+            note = _read_dismissal(self.folder / name)
+            reasons.setdefault(note.run_id, {})[note.why] = None
+        return [
+            each.model_copy(update={"dismissed": "; ".join(reasons[each.run_id])})
+            if each.run_id in reasons
+            else each
+            for each in records
+        ]
+
+    def add(self, record: Record, log: str) -> Record:
+        """The log goes first: a record never exists without it."""
+        content = log.encode(errors="replace")
+        record = record.model_copy(update={"log_sha256": hashlib.sha256(content).hexdigest()})
+        if not self.path(record).exists():
+            write_atomic(self.log_path(record), content)
+            write_once(self.path(record), serialised(record))
+        return record
+
+    def records(self, names: Iterable[str] | None = None) -> list[Record]:
+        """All records, oldest first, or those in the files of these relative `names`."""
+        names = list(listing(self.folder) if names is None else names)
+        files = (name for name in names if name.endswith(".json"))
+        # A file that was copied holds the same attempt, which must not count twice.
+        by_id = {record.run_id: record for record in (read_record(self.folder / name) for name in files)}
+        records = self.with_dismissals(by_id.values(), names)
+        return sorted(records, key=lambda record: (record.started, record.run_id))
+
+    def _shelf(self, target: str, run_key: str) -> Path:
+        return self.folder / safe_name(target) / run_key[:2]
+
+
+def run_keys_in(names: Iterable[str]) -> set[str]:
+    """The runs that are done and not dismissed. File names tell, so planning need not open a record."""
+    files = [match.groups() for name in names if (match := _RUN_FILE.fullmatch(name))]
+    dismissed = {run_id for _, run_id, kind in files if kind == "dismissal"}
+    return {key for key, run_id, _ in files if run_id not in dismissed}
+
+
+def _read_dismissal(path: Path) -> Dismissal:
+    try:
+        return Dismissal.model_validate_json(path.read_bytes())
+    except ValueError:
+        raise KvcliffError(
+            f"The dismissal {path} is damaged. Restore it from git, or delete it to let its run count again."
+        ) from None
+
+
+def serialised(record: Record) -> str:
+    fields = record.model_dump(mode="json")
+    fields["sha256"] = sha256_of(fields)
+    lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items())
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def read_record(path: Path) -> Record:
+    try:
+        fields = json.loads(path.read_bytes())
+        if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
+            raise ValueError("it is not a run record")
+        if fields["format"] > RECORD_FORMAT:
+            raise KvcliffError(
+                f"{path} is a record of format {fields['format']}, from a newer kvcliff; this one reads up "
+                f"to format {RECORD_FORMAT}. Upgrade kvcliff. The file was left as it is."
+            )
+        if fields.pop("sha256", None) != sha256_of(fields):
+            raise ValueError("its content does not match its checksum")
+        return Record.model_validate(fields)
+    except (ValueError, RecursionError) as error:
+        raise KvcliffError(
+            f"The ledger file {path} is damaged ({str(error).splitlines()[0]}). It was left as it is. "
+            "Restore it from git, or move it out of the ledger to run its cell again."
+        ) from None

@@ -1,0 +1,98 @@
+"""Which runs the ledger lacks, and why."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from kvcliff.core.records import Cell, Identity, Record, Settings, run_key
+from kvcliff.pipeline.attempt import RunTask
+from kvcliff.pipeline.planner import Planner
+from kvcliff.pipeline.snapshot import Snapshot
+from kvcliff.runners.commands import runner_command
+from kvcliff.runners.machine import lock_name
+
+
+class Run(NamedTuple):
+    cell: Cell
+    cell_key: str
+    identity: Identity
+    repeat: int
+    key: str
+
+
+def runs_of(snapshot: Snapshot) -> Iterator[Run]:
+    """Cells that differ only in the name of their model or prompt share their runs."""
+    identities = {
+        name: (target.state.identity, target.state.identity.key)
+        for name, target in snapshot.targets.items()
+        if target.state and target.state.identity
+    }
+    seen: set[str] = set()
+    for each in snapshot.cells:
+        for repeat in range(each.cell.repeats if each.key else 0):
+            assert each.key
+            identity, identity_key = identities[each.cell.target]
+            key = run_key(each.key, identity_key, repeat)
+            if key not in seen:
+                seen.add(key)
+                yield Run(each.cell, each.key, identity, repeat, key)
+
+
+def pending_runs(snapshot: Snapshot, recorded: Collection[str]) -> list[Run]:
+    older_keys = cache(lambda target, identity: set(snapshot.first_seen.older_keys(target, identity)))
+
+    def is_recorded(run: Run) -> bool:
+        return run.key in recorded or any(
+            run_key(run.cell_key, older, run.repeat) in recorded
+            for older in older_keys(run.cell.target, run.identity)
+        )
+
+    return [run for run in runs_of(snapshot) if not is_recorded(run)]
+
+
+def task_for(planner: Planner, snapshot: Snapshot, run: Run, *, again: bool = False) -> RunTask:
+    model, target = planner.model(run.cell.model), planner.config.targets[run.cell.target]
+    return RunTask(
+        cell=run.cell,
+        cell_key=run.cell_key,
+        run_key=run.key,
+        repeat=run.repeat,
+        identity=run.identity,
+        prompt_ids=planner.prompt_ids(run.cell),
+        recipe=model.recipe,
+        model_facts=model.facts,
+        target_facts=snapshot.targets[run.cell.target].facts,
+        command=runner_command(run.cell.target, target),
+        timeout_s=target.timeout_s,
+        probe_timeout_s=target.probe_timeout_s,
+        again=again,
+        lock=lock_name(run.identity.device, target.runner, target.host),
+    )
+
+
+def reasons(planner: Planner, runs: Sequence[Run], records: Sequence[Record]) -> list[str]:
+    """`records` come oldest first, so each run is compared with the newest of its kind."""
+    by_key = {record.cell_key: record for record in records}
+    completed = cache(planner.first_seen.completed)
+    identity_key = cache(lambda target, identity: completed(target, identity).key)
+    on_identity = {(each.cell_key, identity_key(each.target, each.identity)): each for each in records}
+    by_name: dict[tuple[str, str, str, Settings], Record] = {
+        (record.model, record.target, record.prompt, record.settings): record for record in records
+    }
+
+    def reason(run: Run) -> str:
+        cell = run.cell
+        if same := on_identity.get((run.cell_key, run.identity.key)):
+            return "its run was dismissed" if same.dismissed else f"repeat {run.repeat + 1} of {cell.repeats}"
+        last = by_key.get(run.cell_key) or by_name.get((cell.model, cell.target, cell.prompt, cell.settings))
+        if last is None:
+            return "new cell"
+        changes = run.identity.changes_since(completed(last.target, last.identity))
+        bundle_id = planner.model(cell.model).facts.bundle_id
+        if last.model_facts.bundle_id != bundle_id:
+            changes.append(f"bundle {last.model_facts.bundle_id[:8]} -> {bundle_id[:8]}")
+        if last.prompt_ids != planner.prompt_ids(cell):
+            changes.append("prompt changed")
+        return ", ".join(changes) or "`planted` changed"
+
+    return [reason(run) for run in runs]

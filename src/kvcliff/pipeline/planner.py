@@ -1,0 +1,238 @@
+"""Resolving the config against the targets and models as they are now. Bad input stops here."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+
+from kvcliff._util.files import safe_name
+from kvcliff._util.hashing import key_of
+from kvcliff.config.messages import suggestion
+from kvcliff.config.schema import Config
+from kvcliff.core.errors import KvcliffError, NotSetUp
+from kvcliff.core.project import Project
+from kvcliff.core.records import Cell, cell_key
+from kvcliff.models.bundles import prepare
+from kvcliff.models.export import apple_engine
+from kvcliff.models.pins.gguf import model_to_load
+from kvcliff.models.prompts.resolve import prompt_ids
+from kvcliff.models.prompts.tokenizer import Tokenizer
+from kvcliff.models.resolve import ResolvedModel, resolve_model
+from kvcliff.pipeline.first_seen import FirstSeen
+from kvcliff.pipeline.probing import TargetState
+from kvcliff.pipeline.snapshot import Snapshot, StudyCell, StudyModel, StudyTarget
+from kvcliff.pipeline.targets import configured_facts, probe_targets, target_facts
+from kvcliff.report.token_text import keep_tokenizer
+
+_CORE_AI_RUNNERS = ("coreai-cpu", "ios", "macos")
+_UNAVAILABLE = {
+    "not-set-up": "is not set up here",
+    "not-now": "is not available now",
+    "broken": "is not working",
+}
+
+
+@contextlib.contextmanager
+def _about(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except KvcliffError as error:
+        raise type(error)(f"{subject}: {error}") from None
+
+
+def unavailable(name: str, state: TargetState) -> str:
+    return f"Target {name} {_UNAVAILABLE[state.status]}. {state.message}"
+
+
+class Planner:
+    """Probes each target, and resolves each model and prompt, at most once."""
+
+    def __init__(self, project: Project, config: Config) -> None:
+        self.project, self.config = project, config
+        self.model_specs, self.prompt_specs = dict(config.models), dict(config.prompts)
+        self.states: dict[str, TargetState] = {}
+        self.models: dict[str, ResolvedModel] = {}
+        self.first_seen = FirstSeen.read(project)
+        self._not_set_up: dict[str, str] = {}
+        self._sent_to_apple = apple_engine.models_sent_to_engine(config)
+        self._tokenizers: dict[str, Tokenizer | None] = {}
+        self._prompts: dict[tuple[str, str, int], tuple[tuple[int, ...], str]] = {}
+
+    def target(self, name: str) -> TargetState:
+        _require("target", name, self.config.targets)
+        self._probe([name])
+        return self.states[name]
+
+    def model(self, name: str, *, online: bool = True) -> ResolvedModel:
+        if name not in self.models:
+            _require("model", name, self.model_specs)
+            spec = self.model_specs[name]
+            if name in self._sent_to_apple:
+                spec = apple_engine.fitted_to_engine(spec)
+            with _about(f"Model {name}"):
+                model = resolve_model(self.project, spec, online=online)
+                if online and (self.project.bundles / model.recipe.id).is_dir():
+                    prepare(self.project, model.recipe)  # only checks it, as it is here already
+            self.models[name] = model
+        return self.models[name]
+
+    def tokenizer(self, name: str) -> Tokenizer | None:
+        if name not in self._tokenizers:
+            model = self.model(name)
+            found = Tokenizer.find(
+                self.project, model.tokenizers, model.spec.python, model.spec.trust_remote_code
+            )
+            self._tokenizers[name] = found
+            keep_tokenizer(self.project, model.facts.bundle_id, found)
+        return self._tokenizers[name]
+
+    def prompt_ids(self, cell: Cell) -> tuple[int, ...]:
+        return self._prompt(cell)[0]
+
+    def forget(self, name: str) -> None:
+        """For a model or prompt of this name that has been replaced."""
+        self.models.pop(name, None)
+        self._tokenizers.pop(name, None)
+        self._prompts = {place: ids for place, ids in self._prompts.items() if name not in place[:2]}
+
+    def snapshot(self, cells: Sequence[Cell]) -> Snapshot:
+        for cell in cells:  # what needs no probe and no network comes first
+            _require("target", cell.target, self.config.targets)
+            _require("prompt", cell.prompt, self.prompt_specs)
+            known = len(self.prompt_specs[cell.prompt].ids or [0])
+            _check_fits(cell, max(known, cell.settings.fill), context=None)
+        self._probe({cell.target for cell in cells})
+        study_cells = [self._study_cell(cell) for cell in cells]
+        return Snapshot(
+            models={name: self._study_model(name) for name in self.model_specs},
+            targets={name: self._study_target(name) for name in self.config.targets},
+            cells=study_cells,
+            policy=self.config.judge,
+            reported=self.config.reported,
+            first_seen=self.first_seen,
+        )
+
+    def whole_study(self) -> Snapshot:
+        cells = self.config.cells()
+        used = {cell.target for cell in cells}
+        self._probe(
+            name
+            for name, target in self.config.targets.items()
+            if name in used or target.required or (self.project.ledger / safe_name(name)).is_dir()
+        )
+        return self.snapshot(cells)
+
+    def _probe(self, names: Iterable[str]) -> None:
+        unknown = {name: self.config.targets[name] for name in names if name not in self.states}
+        for name, state in probe_targets(self.project, unknown).items():
+            self.states[name] = self._noted(name, state)
+
+    def _noted(self, name: str, state: TargetState) -> TargetState:
+        """Pins the facts that are new. One that the probe no longer gives counts as changed."""
+        configured, identity = configured_facts(self.config.targets[name]), state.identity
+        self.first_seen = self.first_seen.note(self.project, name, None, configured, state.script)
+        if identity is None:
+            return state
+        self.first_seen = self.first_seen.note(self.project, name, identity, dict(identity.facts))
+        facts = dict.fromkeys(self.first_seen.facts(name, identity), "") | dict(identity.facts)
+        return state.model_copy(update={"identity": identity.with_facts(facts)})
+
+    def _prompt(self, cell: Cell) -> tuple[tuple[int, ...], str]:
+        place = (cell.model, cell.prompt, cell.settings.fill)
+        if place not in self._prompts:
+            _require("prompt", cell.prompt, self.prompt_specs)
+            facts = self.model(cell.model).facts
+            with _about(f"Prompt {cell.prompt} for model {cell.model}"):
+                spec = self.prompt_specs[cell.prompt]
+                _check_fits(cell, cell.settings.fill, facts.context)
+                _check_vocabulary(spec.ids or (), facts.vocab_size)
+                ids = prompt_ids(self.project, spec, place[2], self.tokenizer(cell.model), facts.vocab_size)
+                _check_vocabulary(ids, facts.vocab_size)
+            self._prompts[place] = (ids, key_of(ids))
+        return self._prompts[place]
+
+    def _study_cell(self, cell: Cell) -> StudyCell:
+        state, target = self.states[cell.target], self.config.targets[cell.target]
+        if state.status != "ready":
+            return StudyCell(cell=cell, note=unavailable(cell.target, state))
+        on_apple = target.runner in apple_engine.RUNNERS
+        if on_apple and cell.model not in self.config.models and cell.model not in self._sent_to_apple:
+            self._sent_to_apple.add(cell.model)  # one that a command added, such as a probe
+            self.forget(cell.model)
+        if cell.model not in self.models and cell.model not in self._not_set_up:
+            try:
+                self.model(cell.model)
+            except NotSetUp as error:
+                self._not_set_up[cell.model] = str(error)
+        if cell.model in self._not_set_up:
+            if target.required:
+                raise KvcliffError(self._not_set_up[cell.model])
+            return StudyCell(cell=cell, note=self._not_set_up[cell.model])
+        model = self.models[cell.model]
+        ids, prompt_key = self._prompt(cell)
+        _check_fits(cell, len(ids), model.facts.context)
+        if target.runner == "llama-cpp":
+            model_to_load(model.recipe.origin.files, f"the bundle of model {cell.model}")
+        if target.runner in _CORE_AI_RUNNERS and not model.is_core_ai:
+            raise KvcliffError(
+                f"Target {cell.target} runs Core AI bundles, and model {cell.model} is not one. Give it "
+                "`bundle: {export: coreai}`, or a `bundle` folder that holds a metadata.json."
+            )
+        if on_apple and (problem := apple_engine.engine_problem(model.spec, model.architecture or {})):
+            return StudyCell(cell=cell, note=f"Model {cell.model} cannot run on {cell.target}. {problem}")
+        if cell.settings.compile_cache == "evicted" and not state.compile_cache:
+            return StudyCell(cell=cell, note=f"Target {cell.target} has no compile cache to evict.")
+        if state.abilities and (lacking := state.abilities.lacking(cell.settings)):
+            return StudyCell(
+                cell=cell, note=f"The runner of target {cell.target} does not declare {lacking}."
+            )
+        # Taking a planted fault away must not turn its runs into measured ones.
+        planted = target_facts(target, state).planted
+        name = f"{cell.target}\0planted" if planted else cell.target
+        return StudyCell(cell=cell, key=cell_key(model.facts.bundle_id, name, prompt_key, cell.settings))
+
+    def _study_model(self, name: str) -> StudyModel:
+        with contextlib.suppress(KvcliffError):  # no cell here needs it, but its old rows may
+            self.model(name, online=False)
+        spec, model = self.model_specs[name], self.models.get(name)
+        return StudyModel(
+            facts=model.facts if model else None,
+            precision=spec.precision,
+            bytes_per_token=model.facts.bytes_per_token if model else spec.bytes_per_token,
+            published=spec.oracle,
+            libraries=model.oracle.libraries_key if model and model.oracle else None,
+        )
+
+    def _study_target(self, name: str) -> StudyTarget:
+        target, state = self.config.targets[name], self.states.get(name)
+        return StudyTarget(facts=target_facts(target, state), state=state, required=target.required)
+
+
+def _require(kind: str, name: str, defined: Iterable[str]) -> None:
+    if name not in defined:
+        raise KvcliffError(f"There is no {kind} {name!r} in the config. {suggestion(name, defined)}")
+
+
+def _check_vocabulary(ids: Sequence[int], vocab_size: int | None) -> None:
+    if vocab_size and ids and max(ids) >= vocab_size:
+        raise KvcliffError(
+            f"token id {max(ids)} is outside the vocabulary, which has {vocab_size} ids. "
+            "Use this model's own ids."
+        )
+
+
+def _check_fits(cell: Cell, prompt_tokens: int, context: int | None) -> None:
+    settings = cell.settings
+    if context and settings.capacity > context:
+        raise KvcliffError(
+            f"Capacity {settings.capacity} is above the context of model {cell.model}, {context}. "
+            "Lower `capacity`."
+        )
+    if prompt_tokens + settings.tokens > settings.capacity:
+        raise KvcliffError(
+            f"Prompt {cell.prompt} (at least {prompt_tokens} tokens) plus {settings.tokens} `tokens` is "
+            f"above the capacity {settings.capacity} of model {cell.model}. Raise `capacity`, or lower "
+            "`tokens` or `fill`."
+        )
+    if settings.turns > settings.tokens:
+        raise KvcliffError(
+            f"{settings.turns} `turns` need as many `tokens`, not {settings.tokens}. Raise `tokens`."
+        )

@@ -1,0 +1,130 @@
+"""Writing results/ from the whole ledger."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kvcliff._util.files import listing, write_atomic, write_once
+from kvcliff._util.locks import held
+from kvcliff.analysis.envelope import envelopes
+from kvcliff.analysis.gate.stored import gate_answers, keep_questions_of_older_answers, remove_other_answers
+from kvcliff.core.errors import KvcliffError
+from kvcliff.core.project import Project
+from kvcliff.core.records import Record
+from kvcliff.core.rows import Table
+from kvcliff.exchange import secondhand
+from kvcliff.models.oracle.store import PUBLISHED, OracleStore, reference_name
+from kvcliff.pipeline.cases import published_references, wanted_from
+from kvcliff.pipeline.freshness import Summary, fingerprint, stamp
+from kvcliff.pipeline.ledger import Ledger
+from kvcliff.pipeline.problems import problems_of
+from kvcliff.pipeline.snapshot import Snapshot, read_snapshot
+from kvcliff.pipeline.tabulate import tabulate
+from kvcliff.report import data, html, junit, markdown, metrics, plots, terminal
+from kvcliff.report.token_text import keep_token_text, token_text_in
+
+SNAPSHOT_NAME = "study.json"
+_MERGE_RULES = "# Every run writes these again, so a merge need not stop at them.\ngate/* merge=union\n"
+
+
+def table_of(project: Project, snapshot: Snapshot, records: Sequence[Record] | None = None) -> Table:
+    claims = secondhand.entries(
+        snapshot.reported,
+        project.imports,
+        {name: model.bytes_per_token for name, model in snapshot.models.items()},
+        {name: target.facts.bandwidth_gb_s for name, target in snapshot.targets.items()},
+        snapshot.policy,
+    )
+    records = Ledger(project.ledger).records() if records is None else records
+    return tabulate(snapshot, records, OracleStore(project.oracle), claims)
+
+
+def stored_snapshot(project: Project) -> Snapshot:
+    return read_snapshot(project.results / SNAPSHOT_NAME)
+
+
+def stored_table(project: Project) -> Table:
+    """The table as of the last run, from results/ alone: no config, model or device."""
+    return table_of(project, stored_snapshot(project))
+
+
+def table_files(table: Table) -> dict[str, str]:
+    """The files that follow from the table alone, by their name under results/."""
+    safe = envelopes(table)
+    return {
+        "verdicts.csv": data.render_csv(table),
+        "verdicts.json": data.render_json(table),
+        "verdicts.md": markdown.render(table),
+        "metrics.json": metrics.render(table, safe),
+        "envelope.json": json.dumps({"format": 1, "envelopes": safe, "ledger": table.fingerprint}, indent=1)
+        + "\n",
+        "junit.xml": junit.render(table),
+        **{f"plots/{name}": text for name, text in plots.render(table).items()},
+    }
+
+
+def gate_files(project: Project, snapshot: Snapshot, table: Table) -> dict[str, str]:
+    """Today's answer to each gate that was asked, by its name under results/."""
+    answers = gate_answers(project, snapshot, table)
+    return {name: json.dumps(answer, indent=1, ensure_ascii=False) + "\n" for name, answer in answers.items()}
+
+
+def report_of(project: Project, table: Table) -> str:
+    diagnoses = _documents(project.results / "diagnosis")
+    gates = list(gate_answers(project, stored_snapshot(project), table).values())
+    return html.render(table, token_text_in(project), Ledger(project.ledger).log, diagnoses, gates)
+
+
+def _documents(folder: Path) -> list[dict[str, Any]]:
+    documents = []
+    for path in sorted(folder.glob("*.json")):
+        try:
+            documents.append(dict(json.loads(path.read_bytes())))
+        except (ValueError, TypeError):
+            raise KvcliffError(
+                f"{path} is damaged. Delete it, and repeat the command that wrote it."
+            ) from None
+    return documents
+
+
+def publish(project: Project, snapshot: Snapshot) -> Summary:
+    with held(project.work / "locks" / "publish"):
+        _keep_published_oracles(project, snapshot)
+        ledger_files = listing(project.ledger)
+        inputs = fingerprint(project, snapshot, ledger_files)
+        table = table_of(project, snapshot, Ledger(project.ledger).records(ledger_files))
+        keep_questions_of_older_answers(project, table)
+        files = {
+            SNAPSHOT_NAME: snapshot.serialised(),
+            **table_files(table),
+            **gate_files(project, snapshot, table),
+        }
+        write_once(project.results / ".gitattributes", _MERGE_RULES)
+        remove_other_answers(project, files)
+        for name, text in files.items():
+            write_atomic(project.results / name, text.encode(errors="replace"))
+        keep_token_text(project, table)
+        write_atomic(project.results / "report.html", report_of(project, table))
+        where = "Written to results/verdicts.csv, with verdicts.json, verdicts.md and report.html beside it."
+        summary = Summary(text=f"{terminal.render(table)}\n\n{where}", problems=problems_of(snapshot, table))
+        if _all_scored(project, snapshot, table):
+            stamp(project, inputs, [*files, "report.html"], summary)
+    return summary
+
+
+def _all_scored(project: Project, snapshot: Snapshot, table: Table) -> bool:
+    store, cases = OracleStore(project.oracle), [entry.case for entry in table.entries if entry.case]
+    oracles = {(model.facts.source_id, model.libraries) for model in snapshot.models.values() if model.facts}
+    return not any(
+        wanted_from(source, libraries, cases, store) for source, libraries in oracles if source and libraries
+    )
+
+
+def _keep_published_oracles(project: Project, snapshot: Snapshot) -> None:
+    """So that a model's rows keep their verdicts after it has left the config."""
+    store = OracleStore(project.oracle)
+    for model in snapshot.models.values():
+        for prompt_ids, reference in published_references(model):
+            if model.facts:
+                store.add(model.facts.bundle_id, reference_name(prompt_ids), PUBLISHED, reference)

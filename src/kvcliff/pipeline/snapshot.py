@@ -1,0 +1,70 @@
+"""All that the table needs from the config and the probes. It is kept as results/study.json."""
+
+import json
+from pathlib import Path
+
+from kvcliff.config.models import PublishedOracle
+from kvcliff.config.reported import Report
+from kvcliff.core.errors import KvcliffError
+from kvcliff.core.records import Cell, Frozen, ModelFacts, Precision, TargetFacts
+from kvcliff.judge.policy import Policy
+from kvcliff.pipeline.first_seen import FirstSeen
+from kvcliff.pipeline.probing import TargetState
+
+SNAPSHOT_FORMAT = 1
+
+
+class StudyModel(Frozen):
+    facts: ModelFacts | None = None  # None: never pinned, as no target of it is set up
+    precision: Precision = "int8"
+    bytes_per_token: float | None = None
+    published: PublishedOracle | None = None
+    libraries: str | None = None  # the key of the oracle's library versions
+
+
+class StudyTarget(Frozen):
+    facts: TargetFacts
+    state: TargetState | None = None  # None: not probed, as nothing uses it
+    required: bool = False
+
+
+class StudyCell(Frozen):
+    cell: Cell
+    key: str | None = None  # None: it cannot run here
+    note: str = ""  # why it has not run
+
+
+class Snapshot(Frozen):
+    format: int = SNAPSHOT_FORMAT
+    models: dict[str, StudyModel]
+    targets: dict[str, StudyTarget]
+    cells: list[StudyCell]
+    policy: Policy
+    reported: list[Report]
+    first_seen: FirstSeen = FirstSeen()
+
+    @property
+    def bundles(self) -> dict[str, str]:
+        """Each model's bundle id, where it is pinned."""
+        return {name: model.facts.bundle_id for name, model in self.models.items() if model.facts}
+
+    def name_of(self, bundle_id: str | None, former: str) -> str:
+        """Today's name for a bundle, so that renaming a model hides none of its runs."""
+        names = [name for name, bundle in self.bundles.items() if bundle == bundle_id]
+        return former if former in names or not names else names[0]
+
+    def serialised(self) -> str:
+        """One line, so that git's union merge of two studies leaves each readable."""
+        return self.model_dump_json() + "\n"
+
+
+def read_snapshot(path: Path) -> Snapshot:
+    try:
+        fields = json.loads(path.read_bytes().partition(b"\n")[0])
+        if fields["format"] > SNAPSHOT_FORMAT:
+            raise KvcliffError(f"{path} is from a newer kvcliff. Upgrade kvcliff.")
+        return Snapshot.model_validate(fields)
+    except FileNotFoundError:
+        raise KvcliffError(f"There are no results in {path.parent} yet. Run `kvcliff run` first.") from None
+    except (ValueError, KeyError, TypeError):
+        raise KvcliffError(f"{path} is damaged. Run `kvcliff run` to write it again.") from None

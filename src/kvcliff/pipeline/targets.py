@@ -1,0 +1,60 @@
+"""What a configured target is right now."""
+
+import contextlib
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from kvcliff._util.hashing import key_of, sha256_of_file
+from kvcliff.config import limits
+from kvcliff.config.targets import CommandTarget, Target
+from kvcliff.core.project import Project
+from kvcliff.core.records import TargetFacts
+from kvcliff.pipeline.probing import TargetState, probe_command
+from kvcliff.runners.commands import runner_command
+
+COMMAND = "command"  # the fact of identity that stands for a target's command line
+_LARGEST_SCRIPT = 64 * limits.MIB
+
+
+def probe_target(project: Project, name: str, target: Target) -> TargetState:
+    """What the probe says, and what the config adds to it."""
+    state = probe_command(runner_command(name, target), project.root, target.probe_timeout_s)
+    identity = state.identity
+    if identity:
+        identity = identity.with_facts(dict(identity.facts) | configured_facts(target))
+        identity = identity.model_copy(update={"label": target.label or identity.label})
+    return state.model_copy(update={"identity": identity, "script": _script(project, target)})
+
+
+def configured_facts(target: Target) -> dict[str, str]:
+    """A command line is kept as a hash, since it may hold paths and secrets."""
+    return {COMMAND: key_of(target.command)[:12]} if isinstance(target, CommandTarget) else {}
+
+
+def _script(project: Project, target: Target) -> str:
+    words = target.command if isinstance(target, CommandTarget) and not target.host else []
+    hashes = []
+    for path in (project.root / word for word in words):
+        with contextlib.suppress(OSError, ValueError):  # most words name no file
+            if path.is_file() and path.stat().st_size <= _LARGEST_SCRIPT:
+                hashes.append(sha256_of_file(path))
+    return key_of(hashes)[:12] if hashes else ""
+
+
+def probe_targets(project: Project, targets: Mapping[str, Target]) -> dict[str, TargetState]:
+    with ThreadPoolExecutor(max_workers=16) as pool:
+        states = pool.map(lambda name: probe_target(project, name, targets[name]), targets)
+        return dict(zip(targets, states, strict=True))
+
+
+def target_facts(target: Target, state: TargetState | None) -> TargetFacts:
+    control = target.planted or bool(getattr(target, "fault", None))
+    return TargetFacts(
+        planted=control or bool(state and state.planted),
+        control=control,
+        bandwidth_gb_s=target.bandwidth_gb_s,
+        reference=target.reference,
+        variant_of=target.variant_of,
+        abilities=state.abilities if state else None,
+        script=state.script if state else "",
+    )

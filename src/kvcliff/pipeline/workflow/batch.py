@@ -1,0 +1,84 @@
+"""One invocation's jobs, as files under .kvcliff/batches.
+
+Snakemake and DVC delete what they own, so rules output only receipts in here, never a result.
+Each invocation has a new folder. Nothing is left stale, locked or incomplete for the next one.
+"""
+
+import contextlib
+import json
+import secrets
+import shutil
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kvcliff._util.files import write_atomic
+from kvcliff.core.project import Project
+
+BATCHES = ".kvcliff/batches"
+_KEEP_FAILED_S = 14 * 86400
+
+
+@dataclass
+class Job:
+    stage: str
+    name: str
+    message: str
+    task: dict[str, Any] = field(default_factory=dict)
+    after: list[str] = field(default_factory=list)  # other jobs, as "stage/name"
+    threads: int = 1
+    resources: dict[str, int | str] = field(default_factory=dict)
+
+    @property
+    def id(self) -> str:
+        return f"{self.stage}/{self.name}"
+
+
+@dataclass(frozen=True)
+class Batch:
+    project: Project
+    id: str = field(default_factory=lambda: secrets.token_hex(4))
+
+    @property
+    def folder(self) -> Path:
+        return self.project.root / BATCHES / self.id
+
+    @property
+    def snapshot(self) -> Path:
+        return self.folder / "study.json"
+
+    @property
+    def summary(self) -> Path:
+        return self.folder / "summary.json"
+
+    def spec(self, job_id: str) -> str:
+        return f"{BATCHES}/{self.id}/{job_id}.json"
+
+    def receipt(self, job_id: str) -> str:
+        return f"{BATCHES}/{self.id}/{job_id}.done"
+
+    def add(self, job: Job) -> None:
+        path = self.project.root / self.spec(job.id)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(vars(job)))
+
+    def job(self, job_id: str) -> Job:
+        return Job(**json.loads((self.project.root / self.spec(job_id)).read_bytes()))
+
+    def note_failure(self, job: Job, message: str) -> None:
+        with contextlib.suppress(OSError):  # the job prints it too
+            write_atomic(self.folder / f"{job.id}.error", message, durable=False)
+
+    def failures(self) -> list[str]:
+        return list(dict.fromkeys(path.read_text() for path in sorted(self.folder.glob("*/*.error"))))
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def remove_old_batches(project: Project) -> None:
+    for folder in (project.root / BATCHES).glob("*"):
+        with contextlib.suppress(FileNotFoundError):  # another run may be removing it
+            if time.time() - folder.stat().st_mtime > _KEEP_FAILED_S:
+                shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,135 @@
+"""The jobs that bring results/ up to date: what the ledger and the oracle lack, and the tables."""
+
+from collections.abc import Mapping, Sequence
+
+from kvcliff._util.hashing import key_of
+from kvcliff.core.records import Record
+from kvcliff.models.oracle.jobs import REFERENCE_TOKENS, Ids, Oracle, reference_length
+from kvcliff.models.oracle.store import OracleStore, reference_name
+from kvcliff.pipeline.cases import cases_of, wanted_from
+from kvcliff.pipeline.cores import free_threads
+from kvcliff.pipeline.plan import Run, reasons, task_for
+from kvcliff.pipeline.planner import Planner
+from kvcliff.pipeline.snapshot import Snapshot
+from kvcliff.pipeline.workflow.batch import Job
+from kvcliff.report.escape import for_terminal
+from kvcliff.runners.machine import CPU_NAMED_RUNNERS
+
+TABLES = "tables/all"
+BUSY_CORES = "kvcliff_cores"  # a resource: the cores that a job computes on. Waiting for a phone takes none.
+
+
+def jobs_for(
+    planner: Planner,
+    snapshot: Snapshot,
+    runs: Sequence[Run],
+    records: Sequence[Record],
+    cores: int | None = None,
+) -> list[Job]:
+    """`cores` is Snakemake's `--cores`."""
+    store = OracleStore(planner.project.oracle)
+    cells = _cell_jobs(planner, snapshot, runs, records)
+    bundles = _bundle_jobs(planner, runs)
+    oracles = {_oracle_name(model.oracle): model.oracle for model in planner.models.values() if model.oracle}
+    cases = cases_of(snapshot, records, store)
+    resources = _resources(planner.config.oracle_resources)
+    references, scores = [], []
+    for name, oracle in oracles.items():
+        own = [run for run in runs if planner.model(run.cell.model).oracle == oracle]
+        after = [f"cell/{run.key}" for run in own]
+        task = {"oracle": oracle.model_dump(mode="json")}
+        if prompts := _early_references(planner, oracle, own, store):
+            message = f"Generate reference tokens with {oracle.source.label}"
+            early = {**task, "references": list(prompts.items())}
+            references.append(Job("oracle", name, message, early, resources=resources))
+            after.append(references[-1].id)
+        if own or wanted_from(oracle.source.id, oracle.libraries_key, cases, store):
+            scores.append(
+                Job("score", name, f"Score outputs with {oracle.source.label}", task, after, 1, resources)
+            )
+    threads = min(free_threads(), cores or free_threads())
+    _share_cores(planner, runs, threads, cells, bundles, references, scores)
+    work = [*bundles, *references, *cells, *scores]
+    tables = Job("tables", "all", "Judge the ledger and write the tables", after=[job.id for job in work])
+    for job in work:
+        job.message = for_terminal(job.message)
+    return [*work, tables]
+
+
+def _oracle_name(oracle: Oracle) -> str:
+    return key_of(oracle.model_dump(mode="json"))
+
+
+def _resources(configured: Mapping[str, str]) -> dict[str, int | str]:
+    return {name: int(value) if value.isdecimal() else value for name, value in configured.items()}
+
+
+def device_resource(run: Run, lock: str | None = None) -> str:
+    return f"device_{lock or run.identity.device}"
+
+
+def _cell_jobs(
+    planner: Planner, snapshot: Snapshot, runs: Sequence[Run], records: Sequence[Record]
+) -> list[Job]:
+    jobs = []
+    for run, reason in zip(runs, reasons(planner, runs, records), strict=True):
+        task = task_for(planner, snapshot, run)
+        resources = _resources(planner.config.targets[run.cell.target].resources)
+        resources[device_resource(run, task.lock)] = 1
+        message = f"Run {run.cell.label} ({reason})"
+        after = [f"bundle/{task.model_facts.bundle_id}"]
+        jobs.append(Job("cell", run.key, message, task.model_dump(mode="json"), after, 1, resources))
+    return jobs
+
+
+def _bundle_jobs(planner: Planner, runs: Sequence[Run]) -> list[Job]:
+    recipes = {name: planner.model(name).recipe for name in dict.fromkeys(run.cell.model for run in runs)}
+    return list(
+        {
+            recipe.id: Job("bundle", recipe.id, f"Pin the bundle of {name}", recipe.model_dump(mode="json"))
+            for name, recipe in recipes.items()
+        }.values()
+    )
+
+
+def _early_references(
+    planner: Planner, oracle: Oracle, runs: Sequence[Run], store: OracleStore
+) -> dict[Ids, int]:
+    """Made beside the device runs where they may spare a scoring pass; else that pass makes them."""
+    short = (run.cell for run in runs if run.cell.settings.tokens <= REFERENCE_TOKENS)
+    contexts = {planner.prompt_ids(cell): planner.model(cell.model).facts.context for cell in short}
+    return {
+        prompt: reference_length(prompt, context)
+        for prompt, context in contexts.items()
+        if not store.has(oracle.source.id, reference_name(prompt), oracle.libraries_key)
+    }
+
+
+def _share_cores(
+    planner: Planner,
+    runs: Sequence[Run],
+    cores: int,
+    cells: list[Job],
+    bundles: list[Job],
+    references: list[Job],
+    scores: list[Job],
+) -> None:
+    """Threads beyond the free cores slow torch severalfold, and `--cores` may be above the machine's.
+
+    A `command` may compute here or wait for a device, so it is told its share but never waits for a core.
+    """
+    computing: list[Job] = []
+    commands: list[Job] = []
+    devices = set()
+    for run, job in zip(runs, cells, strict=True):
+        target = planner.config.targets[run.cell.target]
+        if target.runner in (*CPU_NAMED_RUNNERS, "command") and not target.host:
+            (commands if target.runner == "command" else computing).append(job)
+            devices.add(run.identity.device)
+    beside_each_other = max(len(devices) + len(references) + len(scores) - 1, len(bundles) + len(references))
+    share = max(1, cores // max(1, beside_each_other, len(devices)))
+    for job in commands:
+        job.task["threads"] = share
+    for job in (*bundles, *references, *computing, *scores):
+        job.threads = max(1, cores // len(scores)) if job.stage == "score" else share
+        job.resources = {**job.resources, BUSY_CORES: job.threads}

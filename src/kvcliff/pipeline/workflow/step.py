@@ -1,0 +1,52 @@
+"""What each rule calls: `python -m kvcliff.pipeline.workflow.step STAGE BATCH [NAME]`."""
+
+import atexit
+import gc
+import json
+import os
+import signal
+import sys
+
+from kvcliff.core.errors import KvcliffError, is_disk_full, plain_message, reported_plainly
+from kvcliff.core.project import Project
+from kvcliff.pipeline.workflow.batch import Batch
+from kvcliff.pipeline.workflow.full_disk import FullDiskNote
+from kvcliff.pipeline.workflow.lifeline import follow_lifeline
+
+
+def main(stage: str, batch_id: str, name: str = "") -> None:
+    batch = Batch(Project(), batch_id)
+    if stage == "check":  # the problems themselves are printed last, under the table
+        problems = json.loads(batch.summary.read_bytes())["problems"]
+        sys.exit(f"The tables are written, but the run has {len(problems)} problem(s)." if problems else 0)
+
+    if stage == "cell":  # it builds little but imports, and runs thousands of times
+        gc.disable()
+        atexit.register(gc.freeze)
+    # Looking for plugins reads the metadata of every installed package, in each cell's job.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
+    from kvcliff.pipeline.workflow.stages import STAGES
+
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # let the runner clean up
+    follow_lifeline(batch)
+    job = batch.job(f"{stage}/{name}")
+    try:
+        STAGES[stage](batch, job)
+        (batch.project.root / batch.receipt(job.id)).touch()
+    except KvcliffError as error:
+        batch.note_failure(job, str(error))
+        raise
+    except OSError as error:
+        if is_disk_full(error):
+            FullDiskNote(batch.folder).write(error)
+            sys.exit(1)
+        batch.note_failure(job, plain_message(error))
+        raise
+
+
+if __name__ == "__main__":
+    try:
+        with reported_plainly():
+            main(*sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)

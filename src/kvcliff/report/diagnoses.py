@@ -1,0 +1,98 @@
+"""Whether a stored diagnosis still stands, worked out from the table each time that it is shown."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from kvcliff.core.rows import Row
+
+Document = dict[str, Any]
+# behind: its own runs stand, but it has not seen every run of its build.
+Standing = Literal["current", "behind", "outdated"]
+
+_BEST_FIRST = ("current", "behind", "outdated")
+_BUILD = ("target", "device", "os_build", "compiler", "runtime", "runner")
+_AGAIN = "Run `kvcliff investigate` again; it uses the runs that it has."
+
+
+@dataclass(frozen=True)
+class Stored:
+    document: Document
+    standing: Standing
+    remark: str
+
+
+def models_of(document: Document) -> dict[str, Any]:
+    """The config entries of the probes and rebuilt bundles that it made."""
+    return {**document.get("probes", {}), **document.get("variants", {})}
+
+
+def verdicts_by_run(rows: Sequence[Row], document: Document) -> dict[str, str | None]:
+    """What the ledger holds for a diagnosis: the runs of its bundle on its build, and its other runs."""
+    own = _own_runs(document)
+    builds = {_build_of(row) for row in rows if own.intersection(row.run_ids.split())}
+    return {
+        run: row.verdict
+        for row in rows
+        if row.bundle_id == document.get("bundle_id") or own.intersection(row.run_ids.split())
+        if _build_of(row) in builds
+        for run in row.run_ids.split()
+    }
+
+
+def assess(documents: Iterable[Document], rows: Sequence[Row]) -> list[Stored]:
+    """The best diagnosis of each subject, axis and build. Those that stand come first."""
+    stored = [Stored(document, *_standing(document, rows)) for document in documents]
+    stored.sort(key=lambda each: str(each.document.get("last_run") or ""), reverse=True)
+    stored.sort(key=lambda each: _BEST_FIRST.index(each.standing))
+    best: dict[str, Stored] = {}
+    for each in stored:
+        subject = [each.document.get(name) for name in ("bundle_id", "prompt", "axis", *_BUILD)]
+        best.setdefault(repr(subject), each)
+    return list(best.values())
+
+
+def _standing(document: Document, rows: Sequence[Row]) -> tuple[Standing, str]:
+    own, now, then = _own_runs(document), verdicts_by_run(rows, document), document.get("ledger")
+    own_rows = [row for row in rows if own.intersection(row.run_ids.split())]
+    if not own or own - now.keys():
+        return "outdated", f"Runs that it rests on were dismissed, or are not in the ledger. {_AGAIN}"
+    if not all(row.current_build for row in own_rows):
+        return "outdated", "It is not about the build that the target has now, or that build is not known."
+    if not any(row.current_bundle and row.bundle_id == document.get("bundle_id") for row in own_rows):
+        return "outdated", "No model of the config has its bundle now."
+    if any(not own.issuperset(row.run_ids.split()) for row in own_rows):
+        return "outdated", f"Its cells have run again since. {_AGAIN}"
+    if not isinstance(then, dict):
+        return "outdated", f"An earlier kvcliff made it, by other rules. {_AGAIN}"
+    if any(then.get(run) != now[run] for run in own):
+        return "outdated", f"Its runs have other verdicts now. {_AGAIN}"
+    if now == then:
+        return "current", "It has seen every run of its bundle on this build."
+    changed = {run for run in now.keys() | then.keys() if now.get(run) != then.get(run)}
+    if _breaks_the_edge(document, rows, changed & now.keys()):
+        return "outdated", f"A later run contradicts its edge. {_AGAIN}"
+    return "behind", f"Its own runs stand, but it has not seen {len(changed)} others of this build. {_AGAIN}"
+
+
+def _build_of(row: Row) -> tuple[object, ...]:
+    return *(getattr(row, name) for name in _BUILD), row.facts
+
+
+def _own_runs(document: Document) -> set[str]:
+    return {run for experiment in document.get("experiments", ()) for run in experiment["runs"]}
+
+
+def _breaks_the_edge(document: Document, rows: Sequence[Row], runs: Collection[str]) -> bool:
+    """Whether one of `runs`, with the diagnosis's own settings, lies on the wrong side."""
+    same = document["settings"] | {"prompt": document["prompt"]}
+    for row in rows:
+        if any(run in runs for run in row.run_ids.split()) and all(
+            getattr(row, name, None) == same[name] for name in same
+        ):
+            size = getattr(row, document["axis"])
+            if row.shows_fault and size <= (document["last_good"] or 0):
+                return True
+            if row.proves_health and size >= (document["first_bad"] or size + 1):
+                return True
+    return False

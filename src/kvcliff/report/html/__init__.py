@@ -1,0 +1,62 @@
+"""results/report.html: one file that works offline, and loads nothing."""
+
+import base64
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from kvcliff.core.records import Record
+from kvcliff.core.rows import Entry, Table
+from kvcliff.report.diagnoses import assess
+from kvcliff.report.html import answer, cells, grid, history, legend, memory, speed
+
+_TEMPLATES = Path(__file__).parent / "templates"
+_WARNINGS_SHOWN = 50
+
+
+def _inert_json(value: object) -> Markup:
+    """Without `<`, nothing in it can end its <script> element."""
+    text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    return Markup(text.replace("<", "\\u003c").replace(">", "\\u003e"))
+
+
+def render(
+    table: Table,
+    pieces: Callable[[Entry], Callable[[int], str] | None],
+    log_of: Callable[[Record], str],
+    diagnoses: Sequence[dict[str, Any]],
+    gates: Sequence[dict[str, Any]],
+) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["indented_json"] = lambda value: json.dumps(value, indent=1, ensure_ascii=False)
+    environment.globals.update(GLYPHS=legend.GLYPHS, EVIDENCE=legend.EVIDENCE, tone=legend.tone)
+    rows = table.rows
+    script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
+    page = environment.get_template("report.html.j2").render(
+        answer=answer.sentence(rows),
+        context=answer.context(table),
+        warnings=table.warnings[:_WARNINGS_SHOWN],
+        more_warnings=max(0, len(table.warnings) - _WARNINGS_SHOWN),
+        verdicts=Counter(row.verdict for row in rows),
+        evidence=Counter(row.evidence for row in rows),
+        meanings=legend.MEANINGS,
+        grids=grid.grids(rows),
+        charts=speed.charts(table.entries),
+        memory=memory.charts(table.entries),
+        history=history.lines(table),
+        diagnoses=assess(diagnoses, rows),
+        gates=gates,
+        data=_inert_json(cells.data(table.entries, pieces, log_of)),
+        style=Markup((_TEMPLATES / "report.css").read_text(encoding="utf-8")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    return page.encode(errors="replace").decode()  # a log can hold half of a surrogate pair

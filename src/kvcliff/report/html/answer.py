@@ -1,0 +1,107 @@
+"""The report's first sentence. Only measured rows have a say in it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from kvcliff.core.rows import Row, Table
+from kvcliff.report.labels import counted
+
+_WORST_FIRST = ("corrupt", "flaky", "crashed", "hung", "suspect", "truncated", "capped", "refused")
+_TOO_FAST = "too fast"
+
+
+def _names(names: Iterable[str | None]) -> str:
+    known = list(dict.fromkeys(name for name in names if name))
+    if len(known) > 3:
+        known[2:] = [counted(len(known) - 2, "other")]
+    return " and ".join(filter(None, [", ".join(known[:-1]), *known[-1:]]))
+
+
+def _capacities(rows: Iterable[Row]) -> str:
+    sizes = sorted({row.capacity or 0 for row in rows})
+    if len(sizes) > 3:
+        return f"{len(sizes)} capacities from {sizes[0]} to {sizes[-1]}"
+    return f"{'capacity' if len(sizes) == 1 else 'capacities'} {_names(map(str, sizes))}"
+
+
+def _trouble(row: Row) -> str | None:
+    """A pass that the runner did not confirm is no trouble, only no proof."""
+    if row.verdict in _WORST_FIRST and not row.proves_health:
+        return row.verdict
+    return _TOO_FAST if row.shows_fault else None
+
+
+def _failure(rows: Sequence[Row], trouble: str) -> str:
+    failing = [row for row in rows if _trouble(row) == trouble]
+    first = min(failing, key=lambda row: row.capacity or 0)
+    state = {"crashed": "crashed", "hung": "hung", _TOO_FAST: "decodes"}.get(trouble, f"is {trouble}")
+    subject = f"{first.model} on {first.target} ({first.build_name})"
+    if first.dynamic_cache and first.shows_fault:  # its capacity means nothing
+        place = min((row.prompt_tokens or 0) + (row.trusted_tokens or 0) for row in failing)
+        return f"{subject} {state} at token {place} of a conversation{', too fast' * first.impossible_speed}"
+    sentence = f"{subject} {state} at {_capacities(failing)}"
+    if any(row.impossible_speed for row in failing):
+        sentence += ", at an impossible speed"
+    smaller = [row for row in rows if (row.capacity or 0) < (first.capacity or 0)]
+    if smaller and all(row.proves_health for row in smaller):
+        sentence += f", and passes up to {max(row.capacity or 0 for row in smaller)}"
+    return sentence
+
+
+def sentence(rows: Sequence[Row]) -> str:
+    """Of all that counts on today's bundles and builds, so the runs of `gate` and `investigate` too."""
+    measured = [row for row in rows if row.counts]
+    today = [row for row in measured if row.counts_today]
+    ran = today or measured
+    if not ran:
+        return "Nothing has been measured yet."
+    opening = "" if today else "Outside today's matrix and builds, "
+    groups = defaultdict(list)
+    for row in ran:
+        groups[row.build_key].append(row)
+    failing = [group for group in groups.values() if any(map(_trouble, group))]
+    for trouble in (*_WORST_FIRST[:4], _TOO_FAST, *_WORST_FIRST[4:]):
+        if worst := [group for group in failing if trouble in map(_trouble, group)]:
+            newest = max(worst, key=lambda group: max(row.last_run or "" for row in group))
+            others = sum(bool(_trouble(row)) for group in failing if group is not newest for row in group)
+            rest = f"; elsewhere, {counted(others, 'cell')} did not pass" if others else ""
+            return f"{opening}{_failure(newest, trouble)}{rest}."
+    result = "is token-exact" if all(row.verdict == "exact" for row in ran) else "shows no fault"
+    subject = f"{_names(row.model for row in ran)} on {_names(row.target for row in ran)}"
+    if len({row.model for row in ran}) > 1:
+        result = result.replace("is ", "are ").replace("shows", "show")
+    bound = [row for row in ran if not row.dynamic_cache]
+    longest = max((row.prompt_tokens or 0) + (row.tokens_read or 0) for row in ran)
+    where = f"at {_capacities(bound)}" if bound else f"of up to {longest} tokens"
+    doubt = ""
+    if any(row.bound_capacity is None for row in bound):
+        doubt = ", but the capacity really bound is not always known"
+    elif not all(row.proves_health for row in ran):
+        doubt = ", but the runner did not confirm every setting"
+    return f"{opening}{subject} {result} in {counted(len(ran), 'measured cell')}, {where}{doubt}."
+
+
+def context(table: Table) -> list[str]:
+    """What the first sentence leaves out."""
+    lines = []
+    if waiting := [row for row in table.rows if row.verdict == "not-run" and row.current]:
+        lines.append(f"Not run: {counted(len(waiting), 'cell')} on {_names(row.target for row in waiting)}.")
+    if passes := [row for row in table.rows if row.counts_today and row.proves_health]:
+        longest = max((row.prompt_tokens or 0) + (row.tokens_read or 0) for row in passes)
+        lines.append(f"The longest run that passed filled {counted(longest, 'position')}.")
+    if dismissed := [row.dismissed for row in table.rows if row.dismissed and row.current_build]:
+        lines.append(f"Dismissed, and not counted: {'; '.join(dict.fromkeys(dismissed))}.")
+    lines += table.notices.values()
+    if controls := [each for each in table.entries if each.is_control and each.row.current]:
+        outcome = f"came out {_names(each.row.verdict for each in controls)}"
+        if any(each.row.proves_health for each in controls):
+            outcome = "PASSED"
+        doubt = "" if all(each.is_caught for each in controls) else ", so no pass here can be trusted"
+        lines.append(f"The control with a planted fault {outcome}{doubt}.")
+    for evidence in ("reported", "imported"):
+        if claims := [row for row in table.rows if row.evidence == evidence]:
+            bad = [row for row in claims if row.verdict == "corrupt"]
+            where = _names(row.target for row in bad)
+            said = f", {len(bad)} of them corrupt{f' (on {where})' if where else ''}" if bad else ""
+            lines.append(f"{evidence.capitalize()}, not measured here: {counted(len(claims), 'row')}{said}.")
+    return lines

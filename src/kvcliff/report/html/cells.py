@@ -1,0 +1,124 @@
+"""What the page's script needs to show any one cell. Equal outputs and logs are stored once."""
+
+import dataclasses
+import json
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from kvcliff.config.limits import MIB
+from kvcliff.core.records import Record
+from kvcliff.core.rows import Entry, Row
+from kvcliff.judge.case import Case, Judgement
+from kvcliff.report.html import legend
+
+LOG_CHARACTERS = 64_000  # a longer log shows its head and its tail
+BUDGET = 6 * MIB  # for the logs, and again for the outputs
+_PROMPT_TOKENS = 200
+_COLUMNS = [field.name for field in dataclasses.fields(Row)]
+_URGENCY = {"bad": 0, "doubt": 1, "good": 2, "idle": 3}
+
+
+class _Pool:
+    """Distinct values, up to a budget. Past it, the page points to the ledger instead."""
+
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+        self._places: dict[Hashable, int] = {}
+        self._size = 0
+
+    def place(self, key: Hashable, make: Callable[[], Any]) -> int | None:
+        if key not in self._places and self._size < BUDGET:
+            self._places[key] = len(self.values)
+            self.values.append(make())
+            self._size += len(json.dumps(self.values[-1], ensure_ascii=False))
+        return self._places.get(key)
+
+
+def _shortened(log: str) -> str:
+    if len(log) <= LOG_CHARACTERS:
+        return log
+    half = LOG_CHARACTERS // 2
+    return f"{log[:half]}\n[… {len(log) - 2 * half:,} characters more in the ledger's file …]\n{log[-half:]}"
+
+
+def _oracle_ids(case: Case, judgement: Judgement) -> tuple[int, ...]:
+    """The oracle's own path. Its teacher-forced choices are that path only up to the first difference."""
+    output = judgement.record.token_ids
+    own = case.reference.token_ids if case.reference else ()
+    score = case.scores.get(output)
+    if score and not case.settings.temperature:
+        first = judgement.first_divergence
+        forced = score.best_ids if first is None else score.best_ids[: first + 1]
+        own = max(own, forced, key=len)
+    return own[: max(case.settings.tokens, len(output))]
+
+
+def _output(case: Case, judgement: Judgement, piece: Callable[[int], str] | None) -> dict[str, Any]:
+    def shown(token_ids: Sequence[int]) -> list[str] | list[int]:
+        return [piece(each) for each in token_ids] if piece else list(token_ids)
+
+    output, oracle = judgement.record.token_ids, _oracle_ids(case, judgement)
+    score = case.scores.get(output)
+    gaps: list[float] | None = [round(min(1e6, gap), 3) for gap in score.gaps] if score else None
+    if gaps is None and oracle[: len(output)] == output:  # the oracle's own tokens are never scored
+        gaps = [0] * len(output)
+    return {
+        "prompt": shown(case.prompt_ids[-_PROMPT_TOKENS:]),
+        "device": shown(output),
+        "oracle": shown(oracle),
+        "gaps": gaps,
+        "credit": case.reference.credit if case.reference else None,
+    }
+
+
+def _output_place(
+    pool: _Pool, case: Case, judgement: Judgement, piece: Callable[[int], str] | None
+) -> int | None:
+    output = judgement.record.token_ids
+    oracle = id(case.reference), id(case.scores.get(output)), judgement.first_divergence
+    asked = case.model_facts.bundle_id, case.prompt_ids, case.settings.tokens, case.settings.temperature
+    return pool.place((output, oracle, asked), lambda: _output(case, judgement, piece))
+
+
+def data(
+    entries: Sequence[Entry],
+    pieces: Callable[[Entry], Callable[[int], str] | None],
+    log_of: Callable[[Record], str],
+) -> dict[str, Any]:
+    def urgency(cell: int) -> tuple[bool, int, bool]:
+        row = entries[cell].row
+        return (
+            entries[cell].case is None,
+            _URGENCY[legend.tone(row.verdict, row.impossible_speed)],
+            not row.current,
+        )
+
+    def log_place(record: Record) -> int | None:
+        return logs.place(record.log_sha256 or record.run_id, lambda: _shortened(log_of(record)))
+
+    order = sorted(range(len(entries)), key=urgency)  # what went wrong gets the budget first
+    logs, outputs = _Pool(), _Pool()
+    details: list[dict[str, Any] | None] = [None] * len(entries)
+    for cell in order:
+        entry = entries[cell]
+        if entry.case and entry.judgement:
+            details[cell] = {
+                "output": _output_place(outputs, entry.case, entry.judgement, pieces(entry)),
+                "attempts": [
+                    [each.run_id, each.status, each.message, log_place(each)] for each in entry.case.records
+                ],
+            }
+        elif entry.text:
+            details[cell] = {"text": entry.text}
+    values = operator.attrgetter(*_COLUMNS)
+    return {
+        "columns": _COLUMNS,
+        "rows": [values(entry.row) for entry in entries],
+        "details": details,
+        "outputs": outputs.values,
+        "logs": logs.values,
+        "first": order[0] if order else None,
+        "verdicts": {str(each or ""): [glyph, legend.tone(each)] for each, glyph in legend.GLYPHS.items()},
+        "evidence": {name: glyph for name, (glyph, _) in legend.EVIDENCE.items()},
+    }

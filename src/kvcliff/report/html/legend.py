@@ -1,0 +1,33 @@
+"""How verdicts and evidence look. Each has a sign and a word, so no meaning rests on colour."""
+
+from kvcliff.core.proof import FAULTS, PASSING
+
+_VERDICTS = {
+    "exact": ("✓", "every token equals the fp32 oracle's"),
+    "drift": ("≈", "differs within the rounding noise of its precision"),
+    "plausible": ("~", "no fault seen, but equality cannot be shown"),
+    "suspect": ("?", "signs of a fault that the evidence cannot decide"),
+    "corrupt": ("✗", "rounding cannot explain it"),
+    "truncated": ("⊣", "right so far, but too few tokens"),
+    "capped": ("↓", "the runtime bound less than was asked"),
+    "flaky": ("≠", "repeats disagree"),
+    "refused": ("⊘", "the runner declined the cell"),
+    "crashed": ("!", "the runner failed"),
+    "hung": ("∞", "the runner timed out"),
+    "not-run": ("-", "it has not run"),
+    None: ("·", "figures that say nothing of correctness"),
+}
+GLYPHS = {verdict: glyph for verdict, (glyph, _) in _VERDICTS.items()}
+MEANINGS = {verdict: meaning for verdict, (_, meaning) in _VERDICTS.items()}
+EVIDENCE = {
+    "measured": ("●", "run by this pipeline"),
+    "planted": ("▲", "a simulation, or a fault put in on purpose"),
+    "imported": ("■", "someone's log"),
+    "reported": ("◆", "figures from a public report"),
+}
+
+
+def tone(verdict: str | None, impossible_speed: bool = False) -> str:
+    if impossible_speed or verdict in {*FAULTS, "flaky"}:
+        return "bad"
+    return "good" if verdict in PASSING else "idle" if verdict in (None, "not-run") else "doubt"

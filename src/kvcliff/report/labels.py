@@ -1,0 +1,132 @@
+"""A row in words, and the sections that Markdown and the terminal group rows in."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from kvcliff.config.limits import MIB
+from kvcliff.core.protocol import GpuUse
+from kvcliff.core.records import Settings
+from kvcliff.core.rows import Evidence, Row
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def run(settings: Settings, prompt_tokens: int) -> str:
+    """One cell among those of a single bundle and build."""
+    parts = [
+        f"{settings.strategy} {settings.capacity}",
+        settings.compile_cache == "evicted" and "evicted",
+        settings.temperature and f"sampled at {settings.temperature:g}",
+        settings.turns > 1 and f"{settings.turns} turns",
+        settings.engine == "sequential" and "sequential",
+        f"{settings.tokens} tokens after a prompt of {prompt_tokens}",
+    ]
+    return ", ".join(str(part) for part in parts if part)
+
+
+def settings(row: Row) -> list[str]:
+    """How the cell ran, leaving out what is unknown or usual."""
+    parts = [
+        row.strategy,
+        row.compile_cache == "evicted" and "evicted",
+        row.temperature and f"temperature {row.temperature:g}",
+        row.tokens and f"{row.tokens} tokens",
+        row.fill and f"fill {row.fill}",
+        row.ballast_mib and f"ballast {row.ballast_mib} MiB",
+        row.engine == "sequential" and "sequential",
+        (row.turns or 1) > 1 and f"{row.turns} turns",
+    ]
+    return [str(part) for part in parts if part]
+
+
+def cell(row: Row) -> str:
+    parts = [row.model, row.prompt, row.capacity and f"capacity {row.capacity}", *settings(row)]
+    return ", ".join(str(part) for part in parts if part)
+
+
+def build(row: Row) -> str:
+    compiler = None if (row.runtime or "").startswith(f"{row.compiler} ") else row.compiler
+    return ", ".join(dict.fromkeys(filter(None, [row.label, row.os_build, compiler, row.runtime])))
+
+
+def is_over_limit(gpu: GpuUse) -> bool:
+    return bool(gpu.recommended_bytes and (gpu.allocated_bytes or 0) > gpu.recommended_bytes)
+
+
+def mib_words(size: int | None) -> str:
+    return "unknown" if size is None else f"{Decimal(size) / MIB:,.1f} MiB"  # a float may overflow
+
+
+def gpu_words(gpu: GpuUse) -> str:
+    """Only what was read."""
+    parts = [
+        gpu.allocated_bytes is not None and f"{mib_words(gpu.allocated_bytes)} allocated",
+        bool(gpu.recommended_bytes) and f"limit {mib_words(gpu.recommended_bytes)}",
+        gpu.failed_buffers is not None and f"failed command buffers: {gpu.failed_buffers}",
+        bool(gpu.first_error) and f'first error "{gpu.first_error}"',
+    ]
+    return ", ".join(part for part in parts if part) or "no reading"
+
+
+_TITLES: dict[Evidence, str] = {
+    "measured": "Measured by this pipeline",
+    "planted": "Planted or simulated, not a finding",
+    "imported": "Imported from others' logs, not measured here",
+    "reported": "Reported in public, not measured here",
+}
+_USUAL = {
+    "compile_cache": "warm",
+    "temperature": 0,
+    "fill": 0,
+    "ballast_mib": 0,
+    "engine": "pipelined",
+    "turns": 1,
+}
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    title: str
+    rows: list[Row]
+
+    @property
+    def counts(self) -> str:
+        counted = Counter(row.verdict or "no verdict" for row in self.rows)
+        return ", ".join(f"{count} {verdict}" for verdict, count in counted.most_common())
+
+
+def sections(rows: Sequence[Row]) -> Iterator[RowGroup]:
+    """The current rows, then second-hand ones. Older builds stand in the CSV."""
+    for evidence, title in _TITLES.items():
+        first_hand = evidence in ("measured", "planted")
+        shown = [row for row in rows if row.evidence == evidence and (row.current or not first_hand)]
+        if shown:
+            yield RowGroup(title, shown)
+
+
+def not_run(rows: Sequence[Row]) -> list[Row]:
+    return [row for row in rows if row.current and row.verdict == "not-run"]
+
+
+def cache_words(row: Row) -> str:
+    """The strategy, with each setting that is not the usual one."""
+    unusual = [
+        (name, getattr(row, name))
+        for name, usual in _USUAL.items()
+        if getattr(row, name) not in (usual, None)
+    ]
+    words = [value if isinstance(value, str) else f"{name} {value:g}" for name, value in unusual]
+    return ", ".join([row.strategy or "?", *words])
+
+
+def speed_words(row: Row) -> str:
+    speed = "" if row.tokens_per_s is None else f"{row.tokens_per_s:.1f}"
+    return f"{speed} impossible".strip() if row.impossible_speed else speed
+
+
+def words(value: object) -> str:
+    return "" if value is None else str(value)

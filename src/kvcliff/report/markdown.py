@@ -1,0 +1,43 @@
+"""verdicts.md: the current rows."""
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+
+from kvcliff.core.rows import Row, Table
+from kvcliff.report.escape import for_markdown
+from kvcliff.report.labels import cache_words, not_run, sections, speed_words, words
+
+_COLUMNS: dict[str, Callable[[Row], object]] = {
+    **{name: attrgetter(name) for name in ("model", "target")},
+    "os_build": lambda row: ", ".join(filter(None, [row.label, row.os_build])),
+    **{name: attrgetter(name) for name in ("compiler", "prompt", "capacity")},
+    "cache": cache_words,
+    **{name: attrgetter(name) for name in ("tokens", "bound_capacity", "verdict", "first_divergence")},
+    "tok/s": speed_words,
+    **{name: attrgetter(name) for name in ("evidence", "reason")},
+}
+_NOT_RUN_COLUMNS = ("model", "target", "prompt", "capacity", "cache", "tokens", "verdict", "reason")
+
+
+def render(table: Table) -> str:
+    rows = table.rows
+    lines = ["# Verdicts", "", "Older builds and further columns are in verdicts.csv."]
+    for section in sections(rows):
+        lines += [
+            "",
+            f"## {section.title}",
+            "",
+            f"{section.counts}.",
+            "",
+            *_grid(section.rows, list(_COLUMNS)),
+        ]
+    if waiting := not_run(rows):
+        lines += ["", "## Not run", "", *_grid(waiting, _NOT_RUN_COLUMNS)]
+    if table.warnings:
+        lines += ["", "## Warnings", "", *(f"- {for_markdown(warning)}" for warning in table.warnings)]
+    return "\n".join(lines) + "\n"
+
+
+def _grid(rows: Sequence[Row], columns: Sequence[str]) -> list[str]:
+    body = ([for_markdown(words(_COLUMNS[name](row))) for name in columns] for row in rows)
+    return [f"| {' | '.join(cells)} |" for cells in (columns, ["---"] * len(columns), *body)]

@@ -1,0 +1,34 @@
+"""metrics.json, for `dvc metrics diff`: counts of the current rows, and the safe envelope."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, get_args
+
+from kvcliff.core.proof import Verdict
+from kvcliff.core.rows import Table
+
+
+def render(table: Table, envelopes: Sequence[dict[str, Any]]) -> str:
+    current = [row for row in table.rows if row.current]
+    measured = [row for row in current if row.evidence == "measured"]
+    counts = Counter(row.verdict for row in measured)
+    safe: dict[str, dict[str, int]] = {}
+    for each in (each for each in envelopes if each["current"]):
+        by_target = safe.setdefault(each["model"], {})
+        tokens = each["max_tokens"] or 0
+        by_target[each["target"]] = min(tokens, by_target.get(each["target"], tokens))
+    metrics = {
+        "measured": {
+            **{verdict: counts[verdict] for verdict in get_args(Verdict) if verdict != "not-run"},
+            "impossible_speed": sum(row.impossible_speed for row in measured),
+            "shows_fault": sum(row.shows_fault for row in measured),
+            "proves_health": sum(row.proves_health for row in measured),
+        },
+        "not-run": sum(row.verdict == "not-run" for row in current),
+        "planted": sum(row.evidence == "planted" for row in current),
+        "dismissed": sum(len(entry.dismissed) for entry in table.entries if entry.row.current_build),
+        "safe_envelope": safe,
+        "ledger": table.fingerprint,
+    }
+    return json.dumps(metrics, indent=1) + "\n"

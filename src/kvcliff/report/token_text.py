@@ -1,0 +1,85 @@
+"""Token ids as text, for the report.
+
+The pieces in use are kept in results/pieces/, so that a clone without the tokenizer writes the same report.
+Each file is written once, under the hash of its content, so two studies merge in git.
+"""
+
+import contextlib
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from kvcliff._util.files import write_once
+from kvcliff._util.hashing import key_of
+from kvcliff.core.errors import KvcliffError
+from kvcliff.core.project import Project
+from kvcliff.core.rows import Entry, Table
+from kvcliff.models.prompts.tokenizer import Tokenizer, load_definition
+
+TokenText = Callable[[int], str]
+
+
+def _kept(project: Project, bundle_id: str) -> Path:
+    return project.work / "tokenizers" / f"{bundle_id}.json"
+
+
+def keep_tokenizer(project: Project, bundle_id: str, tokenizer: Tokenizer | None) -> None:
+    """By bundle, so that the rows of an older revision keep their text."""
+    if tokenizer and not _kept(project, bundle_id).exists():
+        with contextlib.suppress(KvcliffError):  # the report falls back to ids
+            if tokenizer.definition:
+                write_once(_kept(project, bundle_id), tokenizer.definition.read_bytes())
+
+
+def _decoder(project: Project, bundle_id: str) -> TokenText | None:
+    try:
+        tokenizer = load_definition(_kept(project, bundle_id))
+    except KvcliffError:  # absent, or damaged
+        return None
+    size = tokenizer.get_vocab_size()
+    # Decoded after another token, a piece keeps the space that some decoders strip from a start.
+    anchor = tokenizer.encode("a", add_special_tokens=False).ids[-1:]
+    start = len(tokenizer.decode(anchor, skip_special_tokens=False))
+
+    @cache
+    def piece(token_id: int) -> str:
+        if not 0 <= token_id < size:
+            return f"<{token_id}>"
+        return str(tokenizer.decode([*anchor, token_id], skip_special_tokens=False)[start:])
+
+    return piece
+
+
+def _stored(project: Project, bundle_id: str) -> dict[int, str]:
+    known: dict[int, str] = {}
+    for path in sorted((project.results / "pieces").glob(f"{bundle_id}.*.json")):
+        with contextlib.suppress(ValueError, TypeError):  # what is damaged is decoded again
+            known |= {int(token_id): str(text) for token_id, text in json.loads(path.read_bytes())}
+    return known
+
+
+def keep_token_text(project: Project, table: Table) -> None:
+    in_use: dict[str, set[tuple[int, ...]]] = defaultdict(set)
+    for case in filter(None, (entry.case for entry in table.entries)):
+        sequences = in_use[case.model_facts.bundle_id]
+        sequences.update([case.prompt_ids, case.reference.token_ids if case.reference else ()])
+        sequences.update(record.token_ids for record in case.records)
+        sequences.update(score.best_ids for score in case.scores.values())
+    for bundle_id, sequences in in_use.items():
+        missing = set[int]().union(*sequences) - _stored(project, bundle_id).keys()
+        if missing and (decode := _decoder(project, bundle_id)):
+            pairs = [[token_id, decode(token_id)] for token_id in sorted(missing)]
+            path = project.results / "pieces" / f"{bundle_id}.{key_of(pairs)[:8]}.json"
+            write_once(path, json.dumps(pairs) + "\n")
+
+
+def token_text_in(project: Project) -> Callable[[Entry], TokenText | None]:
+    @cache
+    def for_bundle(bundle_id: str) -> TokenText | None:
+        if known := _stored(project, bundle_id):
+            return lambda token_id: known.get(token_id, f"<{token_id}>")
+        return _decoder(project, bundle_id)
+
+    return lambda entry: for_bundle(entry.row.bundle_id) if entry.row.bundle_id else None

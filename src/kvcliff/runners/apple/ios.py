@@ -1,0 +1,71 @@
+"""`runner: ios`: the Swift runner as an app on an iPhone, driven through `xcrun devicectl`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from kvcliff.core.errors import KvcliffError
+from kvcliff.runners.apple.aot import unfit_for_phone
+from kvcliff.runners.apple.builds import load_build
+from kvcliff.runners.apple.checks import phone_checks
+from kvcliff.runners.apple.choices import wanted_phone
+from kvcliff.runners.apple.container import deliver, install
+from kvcliff.runners.apple.phone_app import PhoneApp
+from kvcliff.runners.apple.phone_setup import set_up_phone
+from kvcliff.runners.apple.phones import Phone, choose, contact, list_phones, require_usable
+from kvcliff.runners.apple.program import build_advice, runner_identity, serve_apple, xcode_change
+from kvcliff.runners.apple.tools import require_xcrun
+from kvcliff.runners.apple.watching import follow
+from kvcliff.runners.host import TimeBudget
+from kvcliff.runners.sdk import Json, refused
+
+
+def _listed_phone(options: Json) -> Phone:
+    return choose(list_phones(), wanted_phone(options["device"]))
+
+
+def probe(options: Json) -> Json:
+    build = load_build(options)
+    phone = require_usable(contact(_listed_phone(options)))
+    return {
+        "device": phone.udid,
+        "device_model": phone.product_type,
+        "os_build": phone.os_build,
+        "private": [*phone.private, build.app_id],
+        **runner_identity(options, build),
+    }
+
+
+def run(options: Json, request: Json) -> Json:
+    allowance = TimeBudget(options["timeout_s"])
+    build = load_build(options)
+    phone = _listed_phone(options)
+    if reason := unfit_for_phone(Path(request["bundle"]), phone.product_type):
+        return refused(reason)
+    with allowance.preparing("Installing the runner and copying the bundle"):
+        install(phone, build)
+        deliver(phone, build, request)
+    frozen_after_s = options["frozen_after_s"]
+    app = PhoneApp(phone, build, request["run_id"], allowance, frozen_after_s / 10, options.get("env"))
+    return follow(app, request["run_id"], allowance, frozen_after_s)
+
+
+def inspect(options: Json) -> Json:
+    require_xcrun()
+    phone = usable = problem = None
+    try:
+        phone = _listed_phone(options)
+        phone = contact(phone)
+        usable = require_usable(phone)
+    except KvcliffError as error:
+        problem = str(error)
+    seen: Json = {"advice": [problem, xcode_change(options)], "notes": build_advice(options)}
+    seen |= phone_checks(options, usable)
+    if phone:
+        seen["device"] = f"{phone.model} ({phone.product_type})"
+        seen.update(os_version=phone.os_version, os_build=phone.os_build, locked=phone.locked)
+    return seen
+
+
+if __name__ == "__main__":
+    serve_apple(probe, run, inspect, set_up_phone)

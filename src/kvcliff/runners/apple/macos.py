@@ -1,0 +1,58 @@
+"""`runner: macos`: the Swift runner as a process on this Mac."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+
+from kvcliff.core.errors import NotNow
+from kvcliff.runners.apple import mac
+from kvcliff.runners.apple.aot import unfit_for_mac
+from kvcliff.runners.apple.building import build_shell
+from kvcliff.runners.apple.builds import load_build
+from kvcliff.runners.apple.checks import mac_checks
+from kvcliff.runners.apple.program import build_advice, runner_identity, serve_apple, xcode_change
+from kvcliff.runners.apple.tools import require_xcrun
+from kvcliff.runners.apple.watching import follow
+from kvcliff.runners.host import TimeBudget, without_links
+from kvcliff.runners.sdk import Json, refused
+
+
+def probe(options: Json) -> Json:
+    build = load_build(options)
+    if change := xcode_change(options):
+        raise NotNow(change)
+    system = {"device_model": mac.chip(), "os_build": mac.system("BuildVersion")}
+    return {**mac.device_ids(), **system, **runner_identity(options, build)}
+
+
+def run(options: Json, request: Json) -> Json:
+    allowance = TimeBudget(options["timeout_s"])
+    build = load_build(options)
+    if reason := unfit_for_mac(Path(request["bundle"])):
+        return refused(reason)
+    with allowance.preparing("Copying the bundle"):
+        bundle = without_links(Path(request["bundle"]), request["bundle_id"])
+    with tempfile.TemporaryDirectory(prefix="kvcliff-") as folder:
+        process = mac.MacProcess(build, {**request, "bundle": str(bundle)}, Path(folder), options.get("env"))
+        return follow(process, request["run_id"], allowance, options["frozen_after_s"])
+
+
+def inspect(options: Json) -> Json:
+    require_xcrun()
+    return {
+        "device": mac.chip(),
+        "os_version": mac.system("ProductVersion"),
+        "os_build": mac.system("BuildVersion"),
+        "notes": build_advice(options),
+        **mac_checks(mac.system("ProductVersion")),
+    }
+
+
+def setup(options: Json, answers: Json) -> Json:
+    require_xcrun()
+    return {"done": f"built, with {build_shell(options).runtime}"}
+
+
+if __name__ == "__main__":
+    serve_apple(probe, run, inspect, setup)

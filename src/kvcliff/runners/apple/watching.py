@@ -1,0 +1,215 @@
+"""Following a launched runner, on a phone or a Mac, to its result or to the reason that there is none."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sys
+import time
+from typing import Protocol
+
+from kvcliff.core.errors import EXIT_HUNG, KvcliffError, NotNow
+from kvcliff.runners.apple.devicectl import DevicectlError, Failure, dig
+from kvcliff.runners.apple.engine_log import (
+    first_failed_work,
+    gpu_errors,
+    last_complaint,
+    ran_in_background,
+    ran_out_of_storage,
+)
+from kvcliff.runners.host import TimeBudget
+from kvcliff.runners.sdk import Json
+
+# The last two send what Metal logs to stderr as well.
+ENGINE_ENVIRONMENT = {"COREAI_CHUNK_THRESHOLD": "1", "CFLOG_FORCE_STDERR": "1", "OS_ACTIVITY_DT_MODE": "YES"}
+
+_INTERRUPTED = (
+    "The runner was interrupted: the iPhone was locked, another app came in front, or its storage is full. "
+    "Unlock it, leave it alone and run again."
+)
+_FULL = "The device ran out of storage while it compiled. Free twice the bundle's size on it, and run again."
+_HALF_LOGITS = "Apple's engines need `dtype: fp16` in the model's `bundle`."
+UNSEEN_GPU: Json = dict.fromkeys(("allocated_bytes", "recommended_bytes", "failed_buffers", "first_error"))
+_HICCUPS = 2  # failed polls in a row that a connection may have
+_LONG_WAIT_S = 60
+
+
+class Launched(Protocol):
+    stamp: str | None  # the build that its heartbeat must name
+
+    def read(self, name: str) -> bytes | None: ...
+    def is_alive(self) -> bool: ...
+    def require_device(self) -> None: ...
+    def cause_of_death(self) -> str: ...
+    def stop(self) -> None: ...
+
+
+class NoResult(KvcliffError):
+    """The runner died or froze. `gpu` is what its GPU had done by then."""
+
+    gpu: Json | None = None
+
+
+class Hung(NoResult):
+    exit_code = EXIT_HUNG
+
+
+class _Died(Exception):
+    pass
+
+
+def follow(runner: Launched, run_id: str, allowance: TimeBudget, frozen_after_s: float) -> Json:
+    """Prints the runner's log, and leaves no runner behind."""
+    watch = _Watch(runner, run_id, allowance, frozen_after_s)
+    try:
+        result = watch.until_result()
+    except BaseException as ending:
+        if not isinstance(ending, _Died):
+            with contextlib.suppress(DevicectlError):
+                runner.stop()
+        log = _print_log(runner) or ""
+        if not isinstance(ending, (_Died, Hung)):
+            raise
+        runner.require_device()  # a locked phone freezes or kills the app
+        gpu = _gpu_use(watch.beat, log)
+        if gpu["first_error"] is None:
+            gpu["failed_buffers"] = None  # one may have failed since the last heartbeat
+            _require_storage(log)
+        # The record's message is the last three lines of the log.
+        complaint = last_complaint(log) or gpu["first_error"] or "Its log shows no GPU error."
+        last_seen = f"{watch.whereabouts}\n{complaint}"
+        if isinstance(ending, Hung):
+            failure: NoResult = Hung(f"{ending}\n{last_seen}")
+        else:
+            cause = "Its crash report could not be fetched."
+            with contextlib.suppress(DevicectlError):
+                cause = runner.cause_of_death()
+            failure = NoResult(f"It left no result for this run. {cause}\n{last_seen}")
+        failure.gpu = gpu
+        raise failure from None
+    return _completed(result, _print_log(runner))
+
+
+def _completed(result: Json, log: str | None) -> Json:
+    """The runner's result, with what only its log tells."""
+    gpu, message = _gpu_use(result, log or ""), result.get("message") or ""
+    if result.get("status") == "refused" and gpu["first_error"] is None:
+        _require_storage(f"{message}\n{log}")
+    if "float16 logits" in message:
+        result = {**result, "message": f"{message.rstrip('.')}. {_HALF_LOGITS}"}
+    errors = None if log is None else gpu_errors(log)
+    return {**result, "gpu": gpu, "details": {**result.get("details", {}), "gpu_errors": errors}}
+
+
+def _gpu_use(report: Json, log: str) -> Json:
+    """A failure that only the log shows happened where the runner was not counting."""
+    gpu = {**UNSEEN_GPU, **(report.get("gpu") or {})}
+    if gpu["first_error"] is None and (logged := first_failed_work(log)):
+        gpu.update(failed_buffers=None, first_error=logged)
+    return gpu
+
+
+def _require_storage(log: str) -> None:
+    if ran_out_of_storage(log):
+        raise NotNow(_FULL) from None
+
+
+def _print_log(runner: Launched) -> str | None:
+    content = None
+    with contextlib.suppress(DevicectlError):
+        content = runner.read("log.txt")
+    if content is None:
+        print("The runner's log could not be fetched.", flush=True)
+        return None
+    sys.stdout.buffer.write(content.removesuffix(b"\n") + b"\n")
+    sys.stdout.flush()
+    log = content.decode(errors="replace")
+    if ran_in_background(log):
+        raise NotNow(_INTERRUPTED)
+    return log
+
+
+class _Watch:
+    def __init__(self, runner: Launched, run_id: str, allowance: TimeBudget, frozen_after_s: float) -> None:
+        self._runner, self._run_id = runner, run_id
+        self._allowance, self._frozen_after_s = allowance, frozen_after_s
+        self.beat: Json = {}
+        self._progress: object = None
+        self._misses = 0
+        self._progressed_at = self._began_at = allowance.used
+
+    @property
+    def whereabouts(self) -> str:
+        if not self.beat:
+            return "It never reported in."
+        thermal, free = (dig(self.beat, f"conditions.{key}") for key in ("thermal_state", "free_memory_mib"))
+        seen = f"Last seen in phase {self.beat.get('phase')}, thermal state {thermal}, {free} MiB free"
+        peak, limit = (dig(self.beat, f"gpu.{key}_bytes") for key in ("allocated", "recommended"))
+        return f"{seen}; Metal had held {peak >> 20} of {limit >> 20} MiB." if peak and limit else f"{seen}."
+
+    def until_result(self) -> Json:
+        launched_at, hiccups = self._allowance.used, 0
+        while True:
+            # Quick for a short cell, and gentle on a phone that has a long one.
+            pause = min(5, 0.05 + (self._allowance.used - launched_at) / 5)
+            time.sleep(max(0.05, min(pause, self._allowance.to_finish)))
+            try:
+                result, hiccups = self._poll(), 0
+            except DevicectlError as error:
+                hiccups += 1
+                if hiccups > _HICCUPS or error.failure is Failure.LOCKED:
+                    raise
+                continue
+            if result:
+                return result
+
+    def _own(self, name: str) -> Json | None:
+        """A file that is whole and names this run."""
+        try:
+            value = json.loads(self._runner.read(name) or b"")
+        except ValueError:
+            return None
+        return value if isinstance(value, dict) and value.get("run_id") == self._run_id else None
+
+    def _poll(self) -> Json | None:
+        asked_at = self._allowance.used
+        earlier, self.beat = self.beat, self._own("heartbeat.json") or self.beat
+        phase = self.beat.get("phase")
+        if self.beat and self.beat.get("build") != self._runner.stamp:
+            raise NotNow("Another build of the runner answered. Run again to install the right one.")
+        if phase == "interrupted":
+            raise NotNow(_INTERRUPTED)
+        if phase == "finished" and (result := self._own("result.json")):
+            return result
+        if self.beat == earlier:
+            self._misses = 0 if self._runner.is_alive() else self._misses + 1
+            if self._misses >= 2:
+                if result := self._own("result.json"):
+                    return result
+                raise _Died
+        if not self._misses:
+            self._check_time(asked_at)
+        return None
+
+    def _check_time(self, now: float) -> None:
+        phase = self.beat.get("phase")
+        # A compile or a long prefill shows nothing but the heartbeat. Decoding must show tokens.
+        progress = (phase, self.beat.get("tokens" if phase == "decoding" else "beat"))
+        if self.beat and progress != self._progress:
+            self._progress, self._progressed_at = progress, self._allowance.used
+        if phase == "cooling":
+            self._began_at = now
+            if self._allowance.to_prepare < 0:
+                raise NotNow("The device is still hot. Let it cool for ten minutes and run again.")
+        is_frozen = now - self._progressed_at > self._frozen_after_s
+        if not is_frozen and self._allowance.to_finish > 0:
+            return
+        if not self.beat:
+            raise NotNow(
+                "The runner was launched but never began. Close any alert on the device and run again."
+            )
+        if is_frozen:
+            raise Hung(f"It made no progress for {self._frozen_after_s:g} s. Restart the device.")
+        if self._began_at > _LONG_WAIT_S:
+            raise NotNow("Copying and cooling left the cell too little of `timeout_s`. Run again.")
+        raise Hung(f"It did not finish within `timeout_s` ({self._allowance.timeout_s:g} s).")

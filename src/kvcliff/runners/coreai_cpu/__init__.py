@@ -1,0 +1,79 @@
+"""`runner: coreai-cpu`: the CPU runtime in Apple's coreai-core wheel. It runs in any interpreter."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+from importlib import metadata
+from pathlib import Path
+
+from kvcliff.core.errors import NotSetUp
+from kvcliff.runners.machine import machine_identity
+from kvcliff.runners.sdk import Json, refused
+
+VERSION = "1"  # raise it when results could change
+
+
+def probe(options: Json) -> Json:
+    try:
+        core = f"coreai-core {metadata.version('coreai-core')}"
+    except metadata.PackageNotFoundError:
+        raise NotSetUp(
+            "Core AI (coreai-core) is not installed in this target's Python. It has wheels for x86-64 Linux "
+            "and for Apple silicon; elsewhere, use a target with `runner: torch`."
+        ) from None
+    fault = options.get("fault")
+    return {
+        **machine_identity(),
+        "compiler": core,  # the wheel compiles the asset each time it loads it
+        "runtime": f"{core} cpu",
+        "runner": f"{VERSION}+{fault}" if fault else VERSION,
+        "compile_cache": False,
+        "settings": ["strategy", "temperature", "ballast_mib", "turns"],
+        "planted": bool(fault),
+    }
+
+
+def _request_problem(request: Json, language: Json) -> str | None:
+    prompt, tokens, capacity = request["prompt_ids"], request["tokens"], request["capacity"]
+    if not prompt or not all(0 <= token < language["vocab_size"] for token in prompt):
+        return f"The prompt must hold at least one token id, each below {language['vocab_size']}."
+    if not 1 <= request["turns"] <= tokens:
+        return f"{tokens} tokens cannot be split over {request['turns']} turns."
+    if len(prompt) + tokens > capacity:  # the runtime would step past the end with no error
+        return f"A prompt of {len(prompt)} and {tokens} tokens do not fit a capacity of {capacity}."
+    if capacity > language["max_context_length"]:
+        return f"Capacity {capacity} is above the bundle's context of {language['max_context_length']}."
+    return None
+
+
+def run(options: Json, request: Json) -> Json:
+    bundle = Path(request["bundle"])
+    try:
+        described = json.loads((bundle / "metadata.json").read_bytes())
+        asset, language = bundle / described["assets"]["main"], described["language"]
+        function_name = (language.get("function_map") or {}).get("main", ["main"])[0]
+        problem = _request_problem(request, language)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return refused(
+            "The model is not a LanguageBundle: it has no valid metadata.json. "
+            "Give it `bundle: {export: coreai}`, or use the `torch` target."
+        )
+    if problem:
+        return refused(problem)
+    if not (asset / "main.mlirb").is_file():
+        return refused(
+            f"{asset.name} has no main.mlirb. The CPU runtime needs an .aimodel that is not compiled."
+        )
+
+    os.environ.pop("USE_OS_COREAI", None)
+    os.environ["USE_LOCAL_COREAI"] = "1"  # on macOS 27 the wheel would hand over to the system's GPU runtime
+    # Unwinding removes the compiled copy of the model from the temporary folder.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    import asyncio
+
+    from kvcliff.runners.coreai_cpu.engine import run_cell
+
+    return asyncio.run(run_cell(asset, function_name, request, options.get("fault") == "scrambled-cache"))

@@ -1,0 +1,90 @@
+"""Messages and bundles over an ssh session. A message is a line of kind and length, then that many bytes."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+from kvcliff._util.locks import held
+from kvcliff.core.errors import NotNow
+from kvcliff.runners.host import file_sizes, stored_bundle
+
+# What a login script prints comes before this.
+GREETING = b"kvcliff agent 1\n"
+
+
+class Dropped(Exception):
+    """The other side has gone."""
+
+
+class Link:
+    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
+        self._incoming, self._outgoing = incoming, outgoing
+        self._sending = threading.Lock()
+
+    def send(self, kind: str, payload: bytes = b"") -> None:
+        try:
+            with self._sending:
+                self._outgoing.write(f"{kind} {len(payload)}\n".encode() + payload)
+                self._outgoing.flush()
+        except (OSError, ValueError):
+            raise Dropped from None
+
+    def send_json(self, kind: str, value: object) -> None:
+        self.send(kind, json.dumps(value).encode())
+
+    def receive(self) -> tuple[str, bytes]:
+        try:
+            kind, length = self._incoming.readline(100).decode().split()
+            payload = self._incoming.read(int(length))
+        except (OSError, ValueError):
+            raise Dropped from None
+        if len(payload) != int(length):
+            raise Dropped
+        return kind, payload
+
+
+# Sending a bundle once. A broken transfer resumes, and the bundle gets its name only when it is whole.
+
+
+_CHUNK = 1 << 20
+
+
+def send_rest(link: Link, bundle: Path, need: bytes) -> None:
+    """Answers a `need` message: the rest of one file, then an empty chunk."""
+    name, offset = json.loads(need)
+    with (bundle / name).open("rb") as stream:
+        stream.seek(offset)
+        while chunk := stream.read(_CHUNK):
+            link.send("chunk", chunk)
+    link.send("chunk")
+
+
+def obtain(link: Link, next_chunk: Callable[[], bytes], bundle_id: str, sizes: dict[str, int]) -> Path:
+    """The bundle's folder on this machine, after asking for whatever it lacks."""
+    folder = stored_bundle(bundle_id)
+    partial = folder.with_name(f"{folder.name}.receiving")
+    with held(folder.with_name(f"{folder.name}.lock")):
+        if folder.is_dir() and file_sizes(folder) == sizes:
+            return folder
+        shutil.rmtree(folder, ignore_errors=True)
+        partial.mkdir(exist_ok=True)
+        for name, size in file_sizes(partial).items():
+            if size > sizes.get(name, -1):
+                (partial / name).unlink()
+        link.send("stdout", b"Sending the bundle to the host.\n")
+        for name, size in sizes.items():
+            (partial / name).parent.mkdir(parents=True, exist_ok=True)
+            with (partial / name).open("ab") as stream:
+                if stream.tell() < size:
+                    link.send_json("need", [name, stream.tell()])
+                    stream.writelines(iter(next_chunk, b""))
+        if file_sizes(partial) != sizes:
+            shutil.rmtree(partial)
+            raise NotNow("The bundle changed while it was being sent. Run again.")
+        partial.rename(folder)
+    return folder

@@ -1,0 +1,4 @@
+from kvcliff.runners.sdk import serve
+from kvcliff.runners.torch import probe, run
+
+serve(probe, run)

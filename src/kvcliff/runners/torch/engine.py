@@ -1,0 +1,156 @@
+"""One cell in transformers, on a static cache of the capacity asked for."""
+
+from __future__ import annotations
+
+import inspect
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch.nn.functional import pad
+
+from kvcliff.core.errors import NotSetUp
+from kvcliff.models.oracle.architecture import factor_switch
+from kvcliff.models.oracle.loading import auto_class
+from kvcliff.runners.sdk import Json, refused, turn_lengths
+
+_DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_INITIAL_CAPACITY = 256  # of a growing cache, as in Apple's engine
+_PREFILL_CHUNK = 256
+
+
+class _Engine:
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._parameters = inspect.signature(model.forward).parameters
+        self._switch = factor_switch(model.config.to_dict())
+        self._cache: Any = None
+        self._reserved = 0
+        self._ids: list[int] = []
+        self.growths: list[dict[str, int]] = []
+
+    @property
+    def position(self) -> int:
+        return len(self._ids)
+
+    @property
+    def longest_layer(self) -> int:
+        """The most positions that any tensor of the cache holds."""
+        return max(
+            (int(layer.keys.shape[-2]) for layer in self._cache.layers if _is_filled(layer)), default=0
+        )
+
+    @property
+    def bound_capacity(self) -> int:
+        """Read from the tensors that the model attends to, unless all its layers slide or recur."""
+        keeps_all = any(_is_filled(layer) and not layer.is_sliding for layer in self._cache.layers)
+        return self.longest_layer if keeps_all else self._reserved
+
+    def reserve(self, capacity: int) -> None:
+        if capacity <= self._reserved:
+            return
+        empty = self._empty_cache(capacity)
+        if self.position:
+            # Only keys and values grow. A recurrent state, or a full window, stays as it is.
+            for layer, larger in zip(self._cache.layers, empty.layers, strict=True):
+                if _is_filled(layer):
+                    padding = (0, 0, 0, larger.max_cache_len - layer.max_cache_len)
+                    layer.keys, layer.values = pad(layer.keys, padding), pad(layer.values, padding)
+                    layer.max_cache_len = larger.max_cache_len
+            self.growths.append({"from": self._reserved, "to": capacity, "live": self.position})
+        else:
+            self._cache = empty
+        print(f"KV cache of {capacity} positions, holding {self.position}", flush=True)
+        self._reserved = capacity
+
+    def _empty_cache(self, capacity: int) -> Any:
+        return transformers.StaticCache(config=self._model.config, max_cache_len=capacity)
+
+    def read(self, ids: list[int]) -> torch.Tensor:
+        """The logits that follow `ids`."""
+        device, step = self._model.device, _PREFILL_CHUNK
+        if self._switch and self.position <= self._switch < self.position + len(ids):
+            # As `generate` does: LongRoPE's long factors now hold for the whole text, read in one call.
+            ids, self._ids, self._cache = self._ids + ids, [], self._empty_cache(self._reserved)
+            step = len(ids)
+        elif any(hasattr(layer, "conv_states") for layer in self._cache.layers):
+            step = len(ids)  # some recurrent layers forget their state when given several tokens
+        for start in range(0, len(ids), step):
+            chunk = ids[start : start + step]
+            places = torch.arange(self.position, self.position + len(chunk), device=device)
+            # Versions of transformers differ in which of these they take.
+            offered = {"cache": self._cache, "past_key_values": self._cache, "cache_position": places}
+            offered |= {"position_ids": places[None], "logits_to_keep": 1, "use_cache": True}
+            options = {name: value for name, value in offered.items() if name in self._parameters}
+            output = self._model(input_ids=torch.tensor([chunk], device=device), **options)
+            self._ids += chunk
+        logits: torch.Tensor = output.logits[0, -1].float().cpu()
+        return logits
+
+
+def _is_filled(layer: Any) -> bool:
+    return getattr(layer, "keys", None) is not None
+
+
+def _choose(logits: torch.Tensor, temperature: float) -> int:
+    if temperature:  # the Gumbel trick, which passes on a broken model's NaN where multinomial would raise
+        logits = logits / temperature - torch.empty_like(logits).exponential_().log()
+    return int(logits.argmax())
+
+
+def _device(name: str) -> torch.device:
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        detail = str(error).strip().splitlines()[0][:200]
+        raise NotSetUp(
+            f"torch cannot use `device: {name}` here. Name another, such as cpu. ({detail})"
+        ) from None
+
+
+@torch.no_grad()
+def run_cell(options: Json, request: Json) -> Json:
+    prompt, tokens, capacity = request["prompt_ids"], request["tokens"], request["capacity"]
+    if len(prompt) + tokens > capacity:
+        return refused(f"A prompt of {len(prompt)} and {tokens} tokens do not fit a capacity of {capacity}.")
+    device = _device(options["device"])
+    transformers.logging.disable_progress_bar()
+    try:
+        model = auto_class(Path(request["bundle"])).from_pretrained(
+            request["bundle"], dtype=_DTYPES[options["dtype"]], local_files_only=True, trust_remote_code=False
+        )
+    except (OSError, ValueError) as error:
+        detail = str(error).strip().splitlines()[0].replace(request["bundle"], "the model")
+        return refused(
+            f"transformers cannot load it with built-in code, the only kind this target runs: {detail}"
+        )
+    engine = _Engine(model.to(device).eval())
+    ballast = torch.ones(request["ballast_mib"] << 20, dtype=torch.uint8, device=device)
+    torch.seed()
+
+    ids, pending, times = [], list(prompt), [time.perf_counter()]
+    lengths = turn_lengths(tokens, request["turns"])
+    for turn, length in enumerate(lengths, start=1):
+        size = _INITIAL_CAPACITY if request["strategy"] == "growing" and turn < len(lengths) else capacity
+        while size < engine.position + len(pending) + length:
+            size *= 2
+        engine.reserve(min(size, capacity))
+        for _ in range(length):
+            pending = [_choose(engine.read(pending), request["temperature"])]
+            ids += pending
+            times.append(time.perf_counter())
+    details = {"growths": engine.growths, "ballast_mib": len(ballast) >> 20}
+    if engine.longest_layer < engine.bound_capacity:
+        details["longest_layer"] = engine.longest_layer
+    return {
+        "status": "ok",
+        "token_ids": ids,
+        "bound_capacity": engine.bound_capacity,
+        "stop_reason": "length",
+        "ttft_s": times[1] - times[0],
+        "decode_s": times[-1] - times[1],
+        "turns": len(lengths),
+        "details": details,
+    }

@@ -1,1 +1,0 @@
-"""Probing a target, preparing its bundle, and making one attempt at a cell."""

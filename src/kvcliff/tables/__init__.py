@@ -1,1 +1,0 @@
-"""From the ledger and the oracle to the verdict table, and the files of results/."""

@@ -1,0 +1,17 @@
+import pytest
+
+from kvcliff.config.synthetic import SyntheticShape
+from kvcliff.models.synthetic.checkpoint import write_probe
+from support.coreai_bundles import exported
+
+
+@pytest.fixture(scope="session")
+def probe_source(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("probe")
+    write_probe(SyntheticShape(), folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def bundle(probe_source, tmp_path_factory):
+    return exported(probe_source, tmp_path_factory.mktemp("export") / "a bundle")

@@ -1,0 +1,52 @@
+import json
+import subprocess
+
+import pytest
+
+from kvcliff.core.protocol import ProbeAnswer, Request, Result
+from kvcliff.runners.commands import runner_command
+from support import tiny
+
+
+class Runner:
+    """A built-in runner, called as the pipeline calls it."""
+
+    def __init__(self, folder, target):
+        self.folder, self.command = folder, runner_command("target", target)
+
+    def call(self, *arguments):
+        return subprocess.run([*self.command, *arguments], cwd=self.folder, capture_output=True, text=True)
+
+    def probe(self):
+        return ProbeAnswer.model_validate_json(self.call("probe").stdout)
+
+    def attempt(self, bundle, **changes):
+        (self.folder / "request.json").write_text(json.dumps(request(bundle, **changes)))
+        return self.call("run", "request.json", "result.json")
+
+    def run(self, bundle, **changes):
+        done = self.attempt(bundle, **changes)
+        assert done.returncode == 0, done.stderr
+        return Result.model_validate_json((self.folder / "result.json").read_text())
+
+
+def request(bundle, **changes):
+    fields = {
+        "run_id": "r",
+        "bundle": str(bundle),
+        "bundle_id": "b",
+        "prompt_ids": tiny.PROMPT_IDS,
+        "tokens": 24,
+    }
+    fields |= {"capacity": 1024, "strategy": "fixed", "compile_cache": "warm", "engine": "pipelined"}
+    return Request(**fields | {"temperature": 0, "ballast_mib": 0, "turns": 1} | changes).model_dump()
+
+
+@pytest.fixture
+def runner(tmp_path):
+    return lambda target: Runner(tmp_path, target)
+
+
+@pytest.fixture
+def request_for():
+    return request

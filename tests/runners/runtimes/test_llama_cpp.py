@@ -1,0 +1,164 @@
+import json
+import shutil
+
+import numpy as np
+import psutil
+import pytest
+
+from kvcliff.config.targets import LlamaCppTarget
+from kvcliff.core.errors import EXIT_NOT_SET_UP
+from kvcliff.runners.llama_cpp import generate
+from kvcliff.runners.llama_cpp.server import Server, build_names, started
+from support import smollm2, tiny
+from support.gguf_files import write_gguf
+from support.programs import REPOSITORY, needs_path
+
+
+@pytest.fixture(scope="module")
+def server():
+    return str(needs_path(REPOSITORY / ".venvs/llama-cpp/bin/llama-server", "run `scripts/env llama-cpp`"))
+
+
+@pytest.fixture(scope="module")
+def bundle(tiny_llama, tmp_path_factory):
+    """Its end-of-sequence token is the third that it says."""
+    source = shutil.copytree(tiny_llama, tmp_path_factory.mktemp("gguf") / "source")
+    config = json.loads((source / "config.json").read_text())
+    ends = {"bos_token_id": 0, "eos_token_id": tiny.answer(tiny_llama)[2]}
+    (source / "config.json").write_text(json.dumps(config | ends))
+    return write_gguf(source, source.parent / "a bundle" / "tiny.gguf", "f16").parent
+
+
+def target(server, **keys):
+    return LlamaCppTarget(runner="llama-cpp", server=server, **keys)
+
+
+def test_a_missing_server_is_not_set_up(runner):
+    done = runner(target("./absent")).call("probe")
+    assert done.returncode == EXIT_NOT_SET_UP
+    assert "envs/llama-cpp.yaml" in done.stderr
+
+
+def test_the_arguments_are_part_of_the_identity(runner, server):
+    plain, other = (runner(target(server, args=args)).probe() for args in ("", "-ctk q8_0"))
+    assert other.runtime == f"{plain.runtime} -ctk q8_0"
+    assert plain.runtime.startswith("llama.cpp ") and not plain.compile_cache
+
+
+def test_it_declares_what_it_has_and_names_its_build(runner, server, tmp_path):
+    (tmp_path / "linked").symlink_to(server)
+    probe = runner(target("./linked")).probe()
+    assert (probe.label, probe.strategies) == ("b9222", ["fixed"])
+    assert set(probe.settings) == {"temperature", "ballast_mib", "turns"}
+    assert probe.facts["package"].startswith("9222 ")
+    assert (probe.runner, "9222" in probe.runtime) == ("1", False), "recorded cells would run again"
+
+
+@pytest.mark.parametrize(
+    ("version", "label"), [("6441 (4f63cd70)", "b6441"), ("1 (3c585b3)", None), ("0 (unknown)", None)]
+)
+def test_a_build_from_source_is_named_by_its_number(tmp_path, version, label):
+    assert build_names(str(tmp_path / "bin" / "llama-server"), version).get("label") == label
+
+
+@pytest.mark.parametrize("turns", [1, 3])
+def test_it_reads_past_an_end_of_sequence_and_leaves_no_server(runner, server, bundle, tiny_llama, turns):
+    result = runner(target(server)).run(bundle, capacity=300, tokens=12, turns=turns)
+    assert result.token_ids == tiny.answer(tiny_llama)[:12]
+    assert (result.bound_capacity, result.turns) == (512, turns)
+    assert not [each for each in psutil.process_iter(["cmdline"]) if str(bundle) in str(each.info["cmdline"])]
+
+
+@pytest.fixture(scope="module")
+def running(server, bundle):
+    with started(server, bundle / "tiny.gguf", 256) as each:
+        yield each
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+@pytest.mark.parametrize(("tokens", "turns"), [(252, 1), (252, 2), (24, 2), (2, 2), (1, 1)])
+def test_it_fills_the_cache_to_the_last_position(running, request_for, tokens, turns, temperature):
+    prompt = (tiny.PROMPT_IDS * 64)[: 256 - tokens]
+    asked = request_for("", prompt_ids=prompt, tokens=tokens, turns=turns, temperature=temperature)
+    result = generate(running, asked)
+    assert (len(result["token_ids"]), result["turns"], result["bound_capacity"]) == (tokens, turns, 256)
+
+
+def test_a_second_turn_goes_on_from_the_cache(running, request_for, monkeypatch):
+    answers, complete = [], Server.complete
+    monkeypatch.setattr(Server, "complete", lambda *given: answers.append(complete(*given)) or answers[-1])
+    generate(running, request_for("", prompt_ids=tiny.OTHER_PROMPT_IDS * 30, tokens=8, turns=2))
+    assert {answer["timings"]["prompt_n"] for answer in answers[1:]} == {1}
+
+
+def test_it_draws_from_the_whole_distribution_whatever_the_defaults(server, bundle, tiny_llama):
+    import torch
+    import transformers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny_llama)
+    logits = model(torch.tensor([tiny.PROMPT_IDS])).logits[0, -1].detach()
+    expected = 600 * torch.softmax(logits / 3, -1).numpy()
+    defaults = ["--top-k", "5", "--min-p", "0.3", "--mirostat", "2", "--mirostat-ent", "2"]
+    with started(server, bundle / "tiny.gguf", 256, defaults) as each:
+        drawn = [each.complete(tiny.PROMPT_IDS, 1, 3)["tokens"][0] for _ in range(600)]
+    chi_square = ((np.bincount(drawn, minlength=tiny.VOCABULARY) - expected) ** 2 / expected).sum()
+    assert chi_square < 3 * tiny.VOCABULARY  # a true sampler averages a third of this
+
+
+def test_output_that_is_not_utf_8_keeps_its_tokens(runner, server, bundle, tiny_llama, tmp_path):
+    source = shutil.copytree(bundle.parent / "source", tmp_path / "source")
+    answer = tiny.answer(tiny_llama)
+    words = (source / "tokenizer.json").read_text()
+    for token, byte in ((answer[0], "ÿ"), (answer[1], "¿"), (answer[11], "â")):  # the last is cut short
+        words = words.replace(f'"w{token}"', json.dumps(byte))
+    (source / "tokenizer.json").write_text(words)
+    result = runner(target(server)).run(
+        write_gguf(source, tmp_path / "b" / "m.gguf", "f16").parent, tokens=12
+    )
+    assert (result.status, result.token_ids) == ("ok", answer[:12])
+
+
+def test_the_capacity_is_observed_not_assumed(runner, server, bundle):
+    assert runner(target(server, args="-c 256")).run(bundle, capacity=2048).bound_capacity == 256
+
+
+def test_it_samples(runner, server, bundle, tiny_llama):
+    assert runner(target(server)).run(bundle, temperature=3.0).token_ids != tiny.answer(tiny_llama)[:24]
+
+
+def test_what_it_cannot_run(runner, server, bundle, tmp_path):
+    llama = runner(target(server))
+    assert "strategy: fixed" in llama.run(bundle, strategy="growing").message
+    assert "it has 0" in llama.run(tmp_path).message
+    assert llama.run(bundle, prompt_ids=[tiny.VOCABULARY]).status == "refused"
+    (tmp_path / "cut.gguf").write_bytes(b"GGUF")
+    done = llama.attempt(tmp_path)
+    assert (done.returncode, done.stderr.splitlines()[-1].endswith("before it was ready.")) == (1, True)
+
+
+@pytest.mark.slow
+def test_smollm2_is_exact_in_f16_and_drifts_in_q8_0(study, server, tmp_path):
+    source = smollm2.checkpoint()
+    models = {
+        kind: {
+            "source": {"dir": str(source)},
+            "bundle": {"dir": str(write_gguf(source, tmp_path / kind / "smollm2.gguf", kind).parent)},
+            "precision": precision,
+        }
+        for kind, precision in (("f16", "fp16"), ("q8_0", "int8"))
+    }
+    cell = {"target": "llama", "prompt": "capital", "capacity": 300, "tokens": 256}
+    long = {"model": "q8_0", "prompt": "long", "capacity": 2048, "tokens": 1024}
+    study.write(
+        {
+            "models": models,
+            "prompts": {"capital": {"text": "The capital of France is"}, "long": {"builtin": "long"}},
+            "targets": {"llama": {"runner": "llama-cpp", "server": server}},
+            "matrix": [cell | {"model": list(models)}, cell | long],
+        }
+    )
+    study.snakemake()
+    (f16,), (q8_0,) = (study.rows(model=kind, prompt="capital") for kind in models)
+    assert (f16["verdict"], f16["tokens_read"], f16["bound_capacity"]) == ("exact", "256", "512")
+    assert q8_0["verdict"] == "drift" and int(q8_0["first_divergence"]) < 100
+    assert study.verdicts(prompt="long") == {2048: "exact"}
