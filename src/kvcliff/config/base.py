@@ -2,11 +2,13 @@
 
 import os
 import unicodedata
-from typing import Annotated
+from typing import Annotated, Any, Literal, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from kvcliff.config import limits
+from kvcliff.core.options import OptionValue
+from kvcliff.core.settings import AXES, BUILT_IN
 
 
 class Section(BaseModel):
@@ -32,6 +34,12 @@ def _keyword(value: object) -> object:
     return "fixed" if word.replace("_", "").replace("-", "") == "fixedsize" else word
 
 
+def _option(value: object) -> object:
+    if not isinstance(value, OptionValue):
+        raise ValueError("an option takes a number, true, false or text, or a list of them")
+    return _printable(value) if isinstance(value, str) else value
+
+
 Line = Annotated[str, Field(min_length=1), AfterValidator(_printable)]
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH), AfterValidator(_printable)]
 Program = Annotated[Line, AfterValidator(os.path.expanduser)]
@@ -39,3 +47,10 @@ TokenId = Annotated[int, Field(ge=0)]
 Positions = Annotated[int, Field(ge=1, le=limits.CAPACITY)]
 OneOrMore = BeforeValidator(_listed)
 AnyCase = BeforeValidator(_keyword)
+Option = Annotated[OptionValue, BeforeValidator(_option)]
+
+
+def setting_type(name: str) -> Any:
+    """The type of one value of a built-in setting, as a config may give it."""
+    kind, axis = BUILT_IN[name], AXES[name]
+    return Annotated[kind, AnyCase if get_origin(kind) is Literal else Field(ge=axis.least, le=axis.most)]

@@ -2,18 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
 from kvcliff.config import limits
-from kvcliff.config.base import AnyCase, Name, OneOrMore, Positions, Section, TokenId
+from kvcliff.config.base import Name, OneOrMore, Option, Section, TokenId, setting_type
 from kvcliff.config.models import Model
 from kvcliff.config.reported import Report
 from kvcliff.config.targets import Target
-from kvcliff.core.protocol import CompileCache, Engine, Strategy
-from kvcliff.core.records import Cell, Settings
+from kvcliff.core.options import Options
+from kvcliff.core.records import Cell
+from kvcliff.core.settings import BUILT_IN, DEFAULTS, Settings
 from kvcliff.judge.policy import Policy
 
 Some = Field(min_length=1)
@@ -31,34 +32,48 @@ class Prompt(Section):
         return self
 
 
-class Block(Section):
-    """Every key takes one value or a list. The block stands for all their combinations."""
+def _values_of(name: str) -> Any:
+    """The field of a block that takes one value of a built-in setting, or a list."""
+    return Annotated[list[setting_type(name)], OneOrMore, Some], [DEFAULTS[name]] if name in DEFAULTS else ...  # type: ignore[misc]
 
+
+class _Names(Section):
     model: Annotated[list[Name], OneOrMore, Some]
     target: Annotated[list[Name], OneOrMore, Some]
     prompt: Annotated[list[Name], OneOrMore, Some]
-    capacity: Annotated[list[Positions], OneOrMore, Some]
-    strategy: Annotated[list[Annotated[Strategy, AnyCase]], OneOrMore, Some] = ["fixed"]
-    compile_cache: Annotated[list[Annotated[CompileCache, AnyCase]], OneOrMore, Some] = ["warm"]
-    tokens: Annotated[list[Positions], OneOrMore, Some] = [24]
-    fill: Annotated[list[Annotated[int, Field(ge=0, le=limits.CAPACITY)]], OneOrMore, Some] = [0]
-    temperature: Annotated[list[Annotated[float, Field(ge=0, le=100)]], OneOrMore, Some] = [0.0]
-    ballast_mib: Annotated[list[Annotated[int, Field(ge=0, le=1 << 22)]], OneOrMore, Some] = [0]
-    engine: Annotated[list[Annotated[Engine, AnyCase]], OneOrMore, Some] = ["pipelined"]
-    turns: Annotated[list[Positions], OneOrMore, Some] = [1]
+
+
+if TYPE_CHECKING:
+    _Axes = _Names
+else:
+    _Axes = create_model("_Axes", __base__=_Names, **{name: _values_of(name) for name in BUILT_IN})
+
+
+class Block(_Axes):
+    """Every key, and every option, takes one value or a list. The block stands for all their combinations."""
+
+    options: dict[Name, Annotated[list[Option | None], OneOrMore, Some]] = {}  # None: leave it unset
     repeats: Annotated[list[Annotated[int, Field(ge=1, le=limits.REPEATS)]], OneOrMore, Some] = [1]
 
     @property
     def runs(self) -> int:
-        axes = (getattr(self, name) for name in Block.model_fields if name != "repeats")
-        return math.prod(map(len, axes)) * max(self.repeats)
+        axes = [getattr(self, name) for name in (*_Names.model_fields, *BUILT_IN)]
+        return math.prod(map(len, [*axes, *self.options.values()])) * max(self.repeats)
 
     def cells(self) -> Iterator[Cell]:
-        names = list(Settings.model_fields)
-        combinations = itertools.product(*(getattr(self, name) for name in names))
-        settings = [Settings(**dict(zip(names, values, strict=True))) for values in combinations]
+        """Every combination of the block's values."""
+        option_sets = [
+            Options({name: value for name, value in each.items() if value is not None})
+            for each in _combinations(self.options)
+        ]
+        axes = {name: getattr(self, name) for name in BUILT_IN} | {"options": option_sets}
+        settings = [Settings(**each) for each in _combinations(axes)]
         for model, target, prompt, each in itertools.product(self.model, self.target, self.prompt, settings):
             yield Cell(model=model, target=target, prompt=prompt, settings=each, repeats=max(self.repeats))
+
+
+def _combinations(axes: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]:
+    return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
 
 
 class Config(Section):

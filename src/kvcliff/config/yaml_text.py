@@ -1,4 +1,4 @@
-"""YAML with every scalar kept as the text that was typed, and the line of every key."""
+"""YAML with every scalar but an option's kept as the text that was typed, and the line of every key."""
 
 import codecs
 import functools
@@ -12,6 +12,7 @@ import yaml
 
 from kvcliff.config import limits
 from kvcliff.core.errors import KvcliffError
+from kvcliff.core.options import typed_value
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MAX_DEPTH = 40
@@ -77,7 +78,11 @@ class Document:
         if self._nodes > limits.CONFIG_NODES or len(place) > _MAX_DEPTH:
             raise self.error((), f"its aliases expand past the limit of {limits.CONFIG_NODES:,} values.")
         if isinstance(node, yaml.ScalarNode):
-            return None if node.tag == _TAG + "null" else node.value
+            if node.tag == _TAG + "null":
+                return None
+            # No schema gives an option's type, so the way it is written must.
+            is_option = place[:1] in (("matrix",), ("reported",)) and "options" in place[:-1]
+            return typed_value(node.value) if is_option and not node.style else node.value
         self._check_commas(node, place)
         if isinstance(node, yaml.SequenceNode):
             return [self.convert(item, (*place, index)) for index, item in enumerate(node.value)]

@@ -14,6 +14,8 @@ from pydantic import (
     ValidationError,
 )
 
+from kvcliff.core.options import OptionValue
+
 PROTOCOL = 1
 MESSAGE_LENGTH = 2000
 
@@ -50,9 +52,15 @@ class ProbeAnswer(BaseModel):
     settings: list[str] | None = None  # the built-in settings that it honours, where not all
     strategies: Annotated[list[Strategy], Field(min_length=1)] | None = None
     cache: Literal["static", "dynamic"] | None = None  # dynamic: it binds no capacity
+    options: list[str] = []  # the names of the runtime's own settings that it honours
+    overflow: bool = False  # its cache can shift or rotate, so a run may be longer than its capacity
 
 
 class Request(BaseModel):
+    """What `run` is asked to do. A built-in setting that is not listed here follows under its own name."""
+
+    model_config = ConfigDict(extra="allow")
+
     protocol: int = PROTOCOL
     run_id: str
     bundle: str
@@ -66,6 +74,7 @@ class Request(BaseModel):
     ballast_mib: int
     engine: Engine
     turns: int
+    options: dict[str, OptionValue] = {}
 
 
 class GpuUse(BaseModel):

@@ -6,7 +6,9 @@ from typing import Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from kvcliff._util.hashing import key_of
-from kvcliff.core.protocol import PROTOCOL, CompileCache, Engine, GpuUse, Strategy
+from kvcliff.core.options import shown_value
+from kvcliff.core.protocol import PROTOCOL, GpuUse, Request, Strategy
+from kvcliff.core.settings import Settings as Settings
 
 RECORD_FORMAT = 1
 
@@ -27,20 +29,6 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Settings(Frozen):
-    """How a cell runs. Keys leave out default values, so a new setting keeps old records valid."""
-
-    capacity: int
-    tokens: int = 24
-    strategy: Strategy = "fixed"
-    compile_cache: CompileCache = "warm"
-    temperature: float = 0.0
-    fill: int = 0
-    ballast_mib: int = 0
-    engine: Engine = "pipelined"
-    turns: int = 1
-
-
 class Cell(Frozen):
     """One point of the matrix, by the names in the config."""
 
@@ -52,10 +40,11 @@ class Cell(Frozen):
 
     @property
     def label(self) -> str:
-        usual = self.settings.model_dump(exclude_defaults=True, exclude={"capacity", "strategy"})
+        usual = self.settings.model_dump(exclude_defaults=True, exclude={"capacity", "strategy", "options"})
         parts = [f"{self.model} on {self.target}", f"prompt {self.prompt}"]
         parts += [f"{self.settings.strategy} {self.settings.capacity}"]
-        return ", ".join(parts + [f"{name} {value}" for name, value in usual.items()])
+        parts += [f"{name} {value}" for name, value in usual.items()]
+        return ", ".join(filter(None, [*parts, str(self.settings.options)]))
 
 
 class Identity(Frozen):
@@ -93,20 +82,25 @@ class Identity(Frozen):
 class Abilities(Frozen):
     """Which cells a runner can honour, as its probe declares."""
 
-    settings: tuple[str, ...] | None = None  # None: all of them
+    settings: tuple[str, ...] | None = None  # None: all that every request holds
     strategies: tuple[Strategy, ...] = get_args(Strategy)
     dynamic: bool = False  # its cache binds no capacity
+    options: tuple[str, ...] = ()
+    overflow: bool = False  # a run may be longer than its capacity
 
     def honours(self, name: str) -> bool:
-        return self.settings is None or name in self.settings
+        """Whether the runner acts on a built-in setting. One that is newer than it must be declared."""
+        return name in (Request.model_fields if self.settings is None else self.settings)
 
     def lacking(self, settings: Settings) -> str | None:
         """The first of a cell's settings that the runner would ignore, as it is written in a config."""
         if settings.strategy not in self.strategies:
             return f"`strategy: {settings.strategy}`"
-        if self.settings is None:
-            return None
-        asked = settings.model_dump(exclude_defaults=True, exclude={"capacity", "tokens", "fill", "strategy"})
+        for name, value in settings.options.items():
+            if name not in self.options:
+                return f"the option `{name}: {shown_value(value)}`"
+        settled = {"capacity", "tokens", "fill", "strategy", "options"}
+        asked = settings.model_dump(exclude_defaults=True, exclude=settled)
         return next((f"`{name}: {value}`" for name, value in asked.items() if not self.honours(name)), None)
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar, get_origin
 
 from kvcliff._util.hashing import key_of
+from kvcliff.core.options import Options
 from kvcliff.core.proof import Verdict
 from kvcliff.core.records import Record
+from kvcliff.core.settings import BUILT_IN, Settings
 
 if TYPE_CHECKING:
     from kvcliff.judge.case import Case, Judgement
@@ -15,7 +17,20 @@ if TYPE_CHECKING:
 Evidence = Literal["measured", "imported", "reported", "planted"]
 
 
+_Class = TypeVar("_Class", bound=type)
+
+
+def _with_every_axis(row: _Class) -> _Class:
+    """Adds a column, at the end, for each setting that has none of its own."""
+    for name, kind in BUILT_IN.items():
+        if name not in row.__annotations__:
+            row.__annotations__[name] = (str if get_origin(kind) is Literal else kind) | None
+            setattr(row, name, None)
+    return row
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
+@_with_every_axis
 class Row:
     """One cell on one target identity. None is unknown, and stays so."""
 
@@ -79,6 +94,17 @@ class Row:
     gpu_failed_buffers: int | None = None
     gpu_error: str | None = None
     other_columns: str | None = None  # of an imported table, where kvcliff has none for them: a JSON object
+    options: str | None = None  # the runtime's own settings: a JSON object
+
+    @property
+    def option_set(self) -> Options:
+        return Options.from_json(self.options)
+
+    @property
+    def settings(self) -> Settings:
+        """The settings that would run this cell again. An unknown one takes its default."""
+        known = {name: value for name in BUILT_IN if (value := getattr(self, name)) is not None}
+        return Settings(**known, options=self.option_set)
 
     @property
     def counts(self) -> bool:

@@ -93,6 +93,11 @@ def _state_from(printed: str) -> TargetState:
 
 def _abilities(probe: ProbeAnswer) -> Abilities:
     settings = None if probe.settings is None else tuple(probe.settings)
-    declared = Abilities(settings=settings, dynamic=probe.cache == "dynamic")
+    declared = Abilities(
+        settings=settings,
+        dynamic=probe.cache == "dynamic",
+        options=tuple(sorted(probe.options)),
+        overflow=probe.overflow,
+    )
     strategies = probe.strategies or (declared.strategies if declared.honours("strategy") else ["fixed"])
     return declared.model_copy(update={"strategies": tuple(sorted(set(strategies)))})

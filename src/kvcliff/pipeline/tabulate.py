@@ -66,7 +66,7 @@ def _place(slot: Slot) -> dict[str, Any]:
         "model": cell.model,
         "target": cell.target,
         "prompt": cell.prompt,
-        **vars(cell.settings),
+        **cell.settings.columns,
         **(slot.identity.columns if slot.identity else {}),
         "current": slot.planned is not None,
         "current_build": slot.is_current,

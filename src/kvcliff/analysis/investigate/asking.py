@@ -60,6 +60,7 @@ def ask(lab: Lab, table: Table, options: Options) -> tuple[Subject, Question]:
         strategy="fixed" if "fixed" in abilities.strategies else "growing",
         engine=like.engine,
         ballast_mib=like.ballast_mib,
+        options=like.options,
     )
     if ends.axis == "fill":
         roomy = power_of_two_from(ends.bad + tokens)

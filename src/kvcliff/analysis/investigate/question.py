@@ -188,7 +188,7 @@ def _size(row: Row, axis: str) -> int:
 
 
 def _settings(row: Row) -> Settings:
-    return Settings(**{name: getattr(row, name) for name in Settings.model_fields})
+    return row.settings
 
 
 def _pair(subject: Subject) -> tuple[str, str]:

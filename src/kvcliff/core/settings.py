@@ -1,0 +1,54 @@
+"""The axes of the matrix. To add one, add a field to `Settings`: all that lists them is derived from it."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict
+
+from kvcliff.config import limits
+from kvcliff.core.options import NO_OPTIONS, Options
+from kvcliff.core.protocol import CompileCache, Engine, Strategy
+
+
+@dataclass(frozen=True)
+class Axis:
+    """What a setting's type and default do not say."""
+
+    words: str = ""  # how a value reads in a label, such as "{} turns"; by default, the name and the value
+    least: float | None = None  # the bounds on what a config may ask for
+    most: float | None = None
+
+
+class Settings(BaseModel):
+    """How a cell runs. Keys leave out default values, so a new setting keeps old records valid."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    capacity: Annotated[int, Axis(least=1, most=limits.CAPACITY)]
+    tokens: Annotated[int, Axis("{} tokens", 1, limits.CAPACITY)] = 24
+    strategy: Annotated[Strategy, Axis("{}")] = "fixed"
+    compile_cache: Annotated[CompileCache, Axis("{}")] = "warm"
+    temperature: Annotated[float, Axis(least=0, most=100)] = 0.0
+    fill: Annotated[int, Axis(least=0, most=limits.CAPACITY)] = 0
+    ballast_mib: Annotated[int, Axis("ballast {} MiB", 0, 1 << 22)] = 0
+    engine: Annotated[Engine, Axis("{}")] = "pipelined"
+    turns: Annotated[int, Axis("{} turns", 1, limits.CAPACITY)] = 1
+    options: Annotated[Options, Axis("{}")] = NO_OPTIONS
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """As they stand in the verdict table."""
+        return vars(self) | {"options": self.options.json}
+
+
+AXES: dict[str, Axis] = {
+    name: next((each for each in field.metadata if isinstance(each, Axis)), Axis())
+    for name, field in Settings.model_fields.items()
+}
+# The built-in settings, which each hold one plain value, with its type.
+BUILT_IN: dict[str, Any] = {
+    name: Settings.model_fields[name].annotation for name in AXES if name != "options"
+}
+DEFAULTS: dict[str, Any] = {
+    name: field.default for name, field in Settings.model_fields.items() if not field.is_required()
+}
