@@ -32,6 +32,7 @@ def _staged(path: Path, content: bytes | str, *, durable: bool) -> Iterator[Path
 
 
 def write_atomic(path: Path, content: bytes | str, *, durable: bool = True) -> None:
+    """Replaces `path` in one step. Without `durable` it skips the fsync, which a cache does not need."""
     with _staged(path, content, durable=durable) as staged:
         staged.replace(path)
 
@@ -51,16 +52,17 @@ def write_once(path: Path, content: bytes | str) -> bool:
 
 
 def write_json(path: Path, value: object) -> None:
+    """Writes `value` atomically, as indented JSON."""
     write_atomic(path, json.dumps(value, indent=1, ensure_ascii=False) + "\n")
 
 
 def safe_name(name: str) -> str:
-    """A readable file name for a user's name. Different names may share one, so add a key."""
+    """A readable file name for a user's text. Different texts may give the same one, so add a key."""
     return re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-") or "unnamed"
 
 
 def listing(folder: Path) -> dict[str, tuple[int, int, int]]:
-    """Size and change times of every file below `folder`, by relative path. Hidden ones are left out."""
+    """(size, mtime, ctime) of every file below `folder`, by relative path. Hidden ones are left out."""
     found: dict[str, tuple[int, int, int]] = {}
     pending = [(str(folder), "")] if folder.is_dir() else []
     while pending:
@@ -77,7 +79,10 @@ def listing(folder: Path) -> dict[str, tuple[int, int, int]]:
 
 
 def build_once(folder: Path, build: Callable[[Path], None]) -> None:
-    """`build` creates the folder that it is given."""
+    """Makes `folder` unless it exists, under a lock, so that it appears whole or not at all.
+
+    `build` must create and fill the temporary folder whose path it is given.
+    """
     with held(folder.with_name(f"{folder.name}.lock")):
         if folder.exists():
             return

@@ -20,5 +20,6 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
 
 
 def module_command(module: str, python: str | None = None) -> list[str]:
+    """The command line that runs `module` as a script in `python`, or in this interpreter."""
     package = Path(__file__).resolve().parents[1] / "__init__.py"
     return [python or sys.executable, "-c", _BOOTSTRAP, str(package), module]

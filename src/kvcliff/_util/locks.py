@@ -12,7 +12,10 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def held(path: Path, waiting: str | None = None) -> Iterator[int]:
-    """Yields the descriptor: a child that inherits it keeps the lock for as long as it lives."""
+    """Holds an exclusive lock on `path`, and prints `waiting` if it must wait for it.
+
+    Yields the descriptor: a child that inherits it keeps the lock for as long as it lives.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
@@ -31,5 +34,8 @@ def held(path: Path, waiting: str | None = None) -> Iterator[int]:
 
 
 def device_lock_path(device: str) -> Path:
-    """Outside the study, and not under TMPDIR, so that all checkouts and users agree on it."""
+    """The lock file that keeps two runs off one device.
+
+    It is outside the study, and not under TMPDIR, so that all checkouts and users agree on it.
+    """
     return Path(os.environ.get("KVCLIFF_LOCK_DIR") or "/tmp") / f"kvcliff-device-{device}.lock"

@@ -22,6 +22,8 @@ _GRACE_S = 5.0
 
 @dataclass(frozen=True)
 class Ending:
+    """How a supervised program ended, and how long it ran."""
+
     returncode: int
     seconds: float
     timed_out: bool = False
@@ -39,6 +41,11 @@ def supervise(
     env: Mapping[str, str] | None = None,
     locks: Sequence[int] = (),
 ) -> Ending:
+    """Runs `command` until it exits, passes `timeout_s`, or writes more than `output_bytes` to a log.
+
+    `env` adds to our environment. `locks` are descriptors from `locks.held`, which stay locked until the
+    program and its children are gone.
+    """
     path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
     pipe = subprocess.PIPE
     with subprocess.Popen(_WATCHDOG, stdin=pipe, stdout=pipe, process_group=0, pass_fds=locks) as watchdog:
@@ -75,6 +82,7 @@ def supervise(
 
 
 def describe_exit(returncode: int) -> str:
+    """Words for an exit status, to follow the program's name in a sentence."""
     return f"was killed by signal {-returncode}" if returncode < 0 else f"exited with status {returncode}"
 
 

@@ -56,7 +56,7 @@ _LABELLED = re.compile(
 
 
 def redact(text: str, private: Iterable[str] = ()) -> str:
-    """Removes the `private` strings, this account's own, and whatever has the shape of an id or a key."""
+    """Removes the `private` strings, this account's names and secrets, and what looks like an id or key."""
     text = text.encode(errors="replace").decode()  # JSON can carry half of a surrogate pair
     text = _COLOUR.sub("", text)  # a code would hide where a word starts
     text = _without(_without_home_folders(text), [*private, *_own_secrets()])
@@ -64,7 +64,7 @@ def redact(text: str, private: Iterable[str] = ()) -> str:
 
 
 def _without_named(line: str) -> str:
-    """The two patterns are slow, and few lines of a log could match either."""
+    """Redacts owners' machine names and labelled values. A quick search spares most lines the slow ones."""
     if _MACHINE.search(line):
         line = _OWNED_MACHINE.sub(REDACTED, line)
     return _LABELLED.sub(lambda match: match[1] + REDACTED, line) if _LABEL_END.search(line.lower()) else line
@@ -76,7 +76,7 @@ def is_private_key(key: str) -> bool:
 
 
 def private_values(value: Any, is_private: bool = False) -> Iterator[str]:
-    """What a JSON value holds under private keys, and may repeat elsewhere without one."""
+    """Yields the values under a JSON value's private keys, so they can be redacted wherever they recur."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from private_values(item, is_private_key(key))
@@ -88,7 +88,7 @@ def private_values(value: Any, is_private: bool = False) -> Iterator[str]:
 
 
 def redact_values(value: Any, private: Sequence[str] = ()) -> Any:
-    """`redact` for a JSON value, with all that stands under a private key. NaN and infinity become null."""
+    """Redacts a JSON value's strings, and all that is under a private key. NaN and infinity become null."""
     known = [*private, *private_values(value)]
 
     def clean(item: Any, is_private: bool = False) -> Any:
@@ -106,7 +106,7 @@ def redact_values(value: Any, private: Sequence[str] = ()) -> Any:
 
 
 def redact_version(text: str, private: Iterable[str]) -> str:
-    """Gentler, for a build or a revision: two that differ must stay different."""
+    """Redacts only home folders and long `private` strings, so that two builds stay distinguishable."""
     distinctive = [each for each in private if len(each) >= _DISTINCTIVE_LENGTH]
     return _without(_without_home_folders(text), distinctive)
 
@@ -119,7 +119,7 @@ def _without_home_folders(text: str) -> str:
 
 
 def _spellings(name: str) -> set[str]:
-    """With either apostrophe and either form of an accent: as it is, in JSON once or twice, and in a URL."""
+    """The ways a log may spell `name`: either apostrophe or form of accent, JSON escapes, URL escapes."""
     typed = {name, name.replace("'", "\u2019"), name.replace("\u2019", "'")}
     plain = typed | {unicodedata.normalize(form, each) for each in typed for form in ("NFC", "NFD")}
     escaped = {json.dumps(each, ensure_ascii=only)[1:-1] for each in plain for only in (True, False)}
@@ -128,6 +128,7 @@ def _spellings(name: str) -> set[str]:
 
 
 def _without(text: str, strings: Iterable[str]) -> str:
+    """Redacts `strings` in any spelling. Short ones count only as whole words."""
     names = {name for each in strings if len(name := each.strip()) >= 3 or not name.isascii()}
     is_short = {each: len(name) < _DISTINCTIVE_LENGTH for name in names for each in _spellings(name)}
     patterns = [
@@ -138,6 +139,7 @@ def _without(text: str, strings: Iterable[str]) -> str:
 
 
 def _own_secrets() -> list[str]:
+    """This account's user name, host name, Hugging Face token and secret environment variables."""
     secrets = [
         value
         for name, value in os.environ.items()

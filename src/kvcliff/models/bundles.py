@@ -17,14 +17,19 @@ from kvcliff.models.pins.stored import keep_pin, read_pin
 
 
 class BuildStep(Frozen):
+    """One step of making a bundle (export, or ahead-of-time compilation): its options and tool versions."""
+
     options: dict[str, Any]
-    changed: dict[str, Any]  # the options that differ from their defaults, so that a new one changes no id
+    changed: dict[str, Any]  # the non-default options; only these enter the id, so a new option keeps it
     tools: dict[str, str]
     python: str | None = None
 
 
 class Recipe(Frozen):
-    """Builds are not byte-reproducible, so a built bundle is identified by how it is made."""
+    """How a bundle is made: pinned files, and the steps applied to them.
+
+    Builds are not byte-reproducible, so a built bundle's id comes from its recipe and not from its files.
+    """
 
     origin: Origin
     export: BuildStep | None = None
@@ -41,7 +46,7 @@ class Recipe(Frozen):
 
 
 class BuiltBundle(Manifest):
-    """The hashes that one build of a recipe came out with."""
+    """The pin that records which file hashes one build of a recipe produced."""
 
     bundle_id: str
     origin_id: str
@@ -49,6 +54,7 @@ class BuiltBundle(Manifest):
 
 
 def prepare(project: Project, recipe: Recipe) -> tuple[Path, Manifest]:
+    """The folder that a runner loads, and its verified manifest. It is downloaded or built on first use."""
     if recipe.aot:
         return _built(project, recipe, _compile)
     if recipe.export:
@@ -59,6 +65,7 @@ def prepare(project: Project, recipe: Recipe) -> tuple[Path, Manifest]:
 def _built(
     project: Project, recipe: Recipe, make: Callable[[Project, Recipe, Path], None]
 ) -> tuple[Path, Manifest]:
+    """Runs `make` unless the bundle exists, then checks its files against their hashes at build time."""
     folder = project.bundles / recipe.id
     as_built = folder.with_suffix(".json")
 

@@ -1,4 +1,4 @@
-"""The interpreters that a config may name, and what is installed in them."""
+"""The Python interpreters that a config may name: making one, listing its packages, running a job in it."""
 
 import json
 import subprocess
@@ -19,7 +19,10 @@ _LIST_VERSIONS = (
 
 
 def installed_versions(python: str | None, packages: Sequence[str], cwd: Path) -> dict[str, str]:
-    """Versions without importing anything, and without a build tag such as +cpu."""
+    """The version of each package in `python` (None: this one), without a build tag such as +cpu.
+
+    It imports none of them, and raises NotSetUp if one is missing.
+    """
     found = _versions_here(packages) if python is None else _versions_in(python, cwd)
     missing = [name for name in packages if name not in found]
     if missing:

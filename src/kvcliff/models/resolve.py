@@ -25,6 +25,8 @@ from kvcliff.models.pins.resolve import resolve
 
 @dataclass(frozen=True)
 class ResolvedModel:
+    """A configured model with its locations pinned: all that planning needs, without the weights."""
+
     spec: Model
     facts: ModelFacts
     recipe: Recipe
@@ -36,6 +38,10 @@ class ResolvedModel:
 
 
 def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedModel:
+    """Pins a model's source and bundle, and works out its build recipe, oracle and limits.
+
+    Without `online`, a repository that has no pin yet raises NotPinned.
+    """
     ready = spec.bundle.location if spec.bundle else None
     bundle = resolve(project, ready, "bundle", online=online) if ready else None
     language = language_of(bundle) if bundle else None
@@ -136,6 +142,7 @@ def _oracle(project: Project, spec: Model, source: Origin) -> Oracle:
 
 
 def _number(config: Mapping[str, Any] | None, *names: str) -> int | None:
+    """The first of `names` that has an integer value in a model's config.json."""
     config = text_config(config or {})
     return next((config[name] for name in names if isinstance(config.get(name), int)), None)
 

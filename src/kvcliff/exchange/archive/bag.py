@@ -29,7 +29,7 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueErro
 
 
 class BadArchive(KvcliffError):
-    """The caller adds the file's name."""
+    """An archive is damaged, unsafe or too large. The caller puts the file's name before the message."""
 
 
 def _check_sizes(sizes: Mapping[str, int]) -> None:
@@ -54,7 +54,7 @@ def _add(archive: zipfile.ZipFile, name: str, content: bytes) -> str:
 
 
 def write_bag(payload: Mapping[str, Path], out: IO[bytes]) -> None:
-    """`payload` holds the files by their names under data/."""
+    """Writes a zipped bag to `out`. `payload` maps each name under data/ to the file with its content."""
     sizes = {name: path.stat().st_size for name, path in payload.items()}
     _check_sizes(sizes)
     info = {
@@ -84,7 +84,7 @@ def _stays_inside(entry: zipfile.ZipInfo) -> bool:
 
 
 class Bag:
-    """Every name and size is checked before any entry is read."""
+    """Reads an untrusted zipped bag. Every name and size is checked before any entry is read."""
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
@@ -107,7 +107,7 @@ class Bag:
         self.info = self._info()
 
     def _blocks(self, name: str) -> Iterator[bytes]:
-        """zipfile stops at the size that the entry states, and then finds its checksum wrong."""
+        """An entry's content. One larger than it claims is cut off by zipfile, and fails its checksum."""
         try:
             with self._archive.open(self._entries[name]) as stream:
                 while block := stream.read(MIB):
@@ -140,7 +140,7 @@ class Bag:
         return sorted(self._entries)
 
     def problems(self) -> list[str]:
-        """Every file that is missing, unlisted or changed."""
+        """A sentence for every file that is missing, unlisted or changed."""
         payload = self._digests(_MANIFEST)
         listed = dict.fromkeys(_TAG_FILES, "") | self._digests(_TAG_MANIFEST) | payload
         found = []
@@ -158,6 +158,7 @@ class Bag:
         return found
 
     def unpack(self, prefix: str, folder: Path) -> None:
+        """Extracts the entries below `prefix` into `folder`. It overwrites nothing."""
         for name in (name for name in self._entries if name.startswith(prefix)):
             path = folder / name.removeprefix(prefix)
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -166,7 +167,7 @@ class Bag:
 
 
 def _pack_again(folder: Path, out: IO[bytes]) -> None:
-    """So that an unzipped archive meets the very checks that a zip file does."""
+    """Zips an unzipped archive, so that it goes through the same checks as a zip file."""
     if not any(folder.glob("bag-info.txt")) and not any(folder.glob("*/bag-info.txt")):
         raise BadArchive("it has no bag-info.txt. Give the zip file, or the folder that it was unzipped to")
     files = {}
@@ -184,7 +185,7 @@ def _pack_again(folder: Path, out: IO[bytes]) -> None:
 
 @contextlib.contextmanager
 def open_bag(path: Path) -> Iterator[Bag]:
-    """`path` is a zip file, or the folder that one was unzipped to."""
+    """Opens an archive for reading: a zip file, or the folder that one was unzipped to."""
     with tempfile.TemporaryFile() if path.is_dir() else path.open("rb") as stream:
         if path.is_dir():
             _pack_again(path, stream)

@@ -29,7 +29,7 @@ class _Run(NamedTuple):
 
 
 def _distance(good: _Run | None, bad: _Run) -> tuple[float, ...]:
-    """First in how much else than the capacity they differ, then by how much in size."""
+    """A sort key for how unlike two runs are: differing settings first, then capacity and prompt length."""
     if good is None:
         return (math.inf,)
     ours, theirs = vars(good.case.settings), vars(bad.case.settings)
@@ -42,6 +42,7 @@ def _distance(good: _Run | None, bad: _Run) -> tuple[float, ...]:
 
 
 def _good_beside(bad: _Run, runs: Sequence[_Run]) -> _Run | None:
+    """The healthy run of the same bundle and build that is most like `bad`, and no larger."""
     candidates = [
         run
         for run in runs
@@ -54,6 +55,8 @@ def _good_beside(bad: _Run, runs: Sequence[_Run]) -> _Run | None:
 
 
 def _pairs(table: Table) -> Iterator[tuple[_Run | None, _Run]]:
+    """For each model and target with a measured fault, its most telling bad run and the closest good one."""
+
     def rank(run: _Run) -> tuple[object, ...]:
         row = run.row
         return (
@@ -92,6 +95,7 @@ def _gpu_facts(gpu: GpuUse) -> dict[str, object]:
 
 
 def _facts(run: _Run, project: Project, *, with_gpu: bool) -> dict[str, object]:
+    """One run's column in the table that compares good with bad."""
     row, record = run.row, run.judgement.record
     return {
         "Capacity asked": row.capacity,
@@ -110,7 +114,7 @@ def _facts(run: _Run, project: Project, *, with_gpu: bool) -> dict[str, object]:
 
 
 def _code(value: object) -> str:
-    """JSON is YAML too. On one line and without markup, it cannot end its code block."""
+    """A value as one line of YAML (JSON is YAML too), escaped so that it cannot end its code block."""
     return json.dumps(value).replace("<", "\\u003c").replace("`", "\\u0060")
 
 
@@ -139,6 +143,7 @@ def _diagnosis_lines(stored: Stored) -> list[str]:
 
 
 def _section(good: _Run | None, bad: _Run, project: Project, diagnoses: Sequence[Stored]) -> list[str]:
+    """The Markdown lines about one fault: setup, both runs, diagnosis, and the matrix that repeats it."""
     row, record = bad.row, bad.judgement.record
     fault = "impossibly fast" if row.verdict not in _MOST_TELLING and row.impossible_speed else row.verdict
     size = f"a prompt of {row.prompt_tokens} tokens" if row.dynamic_cache else f"KV capacity {row.capacity}"
@@ -176,7 +181,7 @@ def _section(good: _Run | None, bad: _Run, project: Project, diagnoses: Sequence
         document = stored.document
         if all(document.get(name) == getattr(row, name) for name in ("bundle_id", "target", "os_build")):
             lines += _diagnosis_lines(stored)
-        if probe := document.get("probes", {}).get(row.model):  # which config.yaml does not define
+        if probe := document.get("probes", {}).get(row.model):  # config.yaml lacks it, so define it
             prompts = {row.prompt: {"ids": record.prompt_ids}}
             entries = [f"models: {_code({row.model: probe})}", f"prompts: {_code(prompts)}"]
     lines += ["", "To repeat it, make this the matrix of config.yaml:", "", "```yaml", *entries, "matrix:"]
@@ -187,8 +192,9 @@ def _section(good: _Run | None, bad: _Run, project: Project, diagnoses: Sequence
 
 
 def render(table: Table, project: Project, probes: Sequence[str]) -> str:
+    """The text of bug-report.md. `probes` are the archive's folders that hold probe models."""
     diagnoses = _diagnoses(table, project)
-    # A diagnosis says what its rebuilt bundles did. Its probes come after the models that they stand for.
+    # Variants get no section, since their diagnosis covers them. Probe models come after real ones.
     rebuilt, generated = (
         {name for each in diagnoses for name in each.document.get(kind, ())}
         for kind in ("variants", "probes")

@@ -24,7 +24,7 @@ from kvcliff.report.diagnoses import models_of
 
 
 def _probes(selection: Selection) -> dict[str, Model]:
-    """Those of the config, and those that `kvcliff investigate` made."""
+    """The probe models of the config, and those that `kvcliff investigate` made."""
     models: dict[str, Model] = {}
     for path, diagnosis in selection.documents("diagnosis"):
         try:
@@ -40,7 +40,7 @@ def _probes(selection: Selection) -> dict[str, Model]:
 
 
 def probe_files(selection: Selection, name: str) -> tuple[str, dict[str, Path]]:
-    """The probe's folder in the bag, and its files by their names there: what a runner would load."""
+    """Builds a probe model's bundle. Returns its folder in the bag, and its files by their names there."""
     probes = _probes(selection)
     if name not in probes:
         known = f"The probes are: {', '.join(probes)}." if probes else "`kvcliff investigate` makes them."
@@ -52,7 +52,7 @@ def probe_files(selection: Selection, name: str) -> tuple[str, dict[str, Path]]:
 
 
 def _replace(out: Path, payload: dict[str, Path]) -> None:
-    """A kill leaves the old file or the new. An equal file is left alone, so DVC need not hash it again."""
+    """Writes the bag atomically. An equal file is left alone, so DVC need not hash it again."""
     out.parent.mkdir(parents=True, exist_ok=True)
     staged = out.with_name(f".{os.getpid()}{PARTIAL_SUFFIX}")
     try:
@@ -69,6 +69,7 @@ def _replace(out: Path, payload: dict[str, Path]) -> None:
 
 
 def make(selection: Selection, out: Path, probes: Sequence[str] = ()) -> None:
+    """Writes a redacted archive of `selection` to `out`, with the weights of the probe models named."""
     if out.suffix.lower() != ".zip" or out.is_dir():  # so that a slip cannot overwrite a record
         raise KvcliffError(f"{out} is not the name of a zip file. Give one, such as `-o results.zip`.")
     weights = {}
@@ -85,6 +86,7 @@ def make(selection: Selection, out: Path, probes: Sequence[str] = ()) -> None:
 
 
 def path_for_build(selection: Selection, os_build: str) -> Path:
+    """Where one OS build's archive goes. A name that is unsafe in a path is simplified and hashed."""
     plain = re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,59}", os_build)
     name = os_build if plain else f"{safe_name(os_build)}-{key_of(os_build)[:6]}"
     return selection.project.results / "archives" / f"{name}.zip"

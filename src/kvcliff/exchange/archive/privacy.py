@@ -1,4 +1,4 @@
-"""Redaction of structured data, so that what refers to what survives it.
+"""Redaction of structured data that keeps its cross-references intact.
 
 The ledger's logs were redacted when they were written. This also reaches what a user typed (names, the
 config) and what other people's files hold.
@@ -26,7 +26,7 @@ _NAMES_NOBODY = re.compile(
     r"|(?:i?phone|ipad|mac(?:book)?)(?:[ \d,]|pro|max|air|mini|plus|studio)*",
     re.IGNORECASE,
 )
-_KEY = "?"  # stands before a mapping's key, as in YAML
+_KEY = "?"  # what `_scalars` gives in place of a key, for a scalar that is itself a key
 _ACCOUNTS = re.compile(
     r"/(?:Users|home)/([\w.-]{3,64})"
     r"|^(?:\(\w+\) )?([\w.-]{3,64})@([\w.-]{3,64})[ :][^\n]{0,200}?[%$#] "  # a shell's prompt
@@ -42,22 +42,26 @@ def names_in(text: str) -> set[str]:
 
 
 def _is_keyword(annotation: Any) -> bool:
+    """Whether a field's values are fixed words of our own, which redaction must not change."""
     return get_origin(annotation) is Literal or any(map(_is_keyword, get_args(annotation)))
 
 
 class Scrubber:
+    """Redacts texts, JSON values and records consistently: a name gets the same replacement everywhere."""
+
     def __init__(self, private: Iterable[str] = ()) -> None:
         self._private = sorted(private)
         self._scrubbed: dict[str, str] = {}
         self._taken: set[str] = set()
 
     def text(self, text: str) -> str:
+        """Redacts free text, such as a log. If nothing in it is private, it keeps even its colours."""
         plain = without_colour(text)  # a colour code next to an id would hide its shape
         clean = redact(plain, self._private)
         return text if clean == plain else clean
 
     def label(self, text: str) -> str:
-        """Two labels that differ still do: they may be the names of two targets, or two builds."""
+        """Redacts a name, and numbers the result if need be, so that two targets or builds stay distinct."""
         if text not in self._scrubbed:
             clean = unique = self.text(text)
             number = 1
@@ -68,6 +72,7 @@ class Scrubber:
         return self._scrubbed[text]
 
     def value(self, value: Any) -> Any:
+        """Redacts every string in a JSON value or a pydantic model, keys included."""
         if isinstance(value, str):
             return self.label(value)
         if isinstance(value, BaseModel):
@@ -79,11 +84,13 @@ class Scrubber:
         return value
 
     def member(self, key: str, value: Any) -> Any:
+        """Redacts a mapping's value: entirely if its `key` is a private one, such as `serialNumber`."""
         if not is_private_key(key) or isinstance(value, dict | bool) or not value:
             return self.value(value)
         return [self.member(key, each) for each in value] if isinstance(value, list) else REDACTED
 
     def model(self, model: Model) -> Model:
+        """A redacted copy of a pydantic model. Numbers, token ids, hashes and keywords are kept."""
         changes = {
             name: self.value(value)
             for name, field in type(model).model_fields.items()
@@ -114,14 +121,17 @@ def _scalars(root: yaml.Node) -> Iterator[tuple[str, yaml.ScalarNode]]:
 
 
 class ConfigText:
-    """config.yaml without its comments, which may say anything about anyone."""
+    """config.yaml, parsed for redaction. Its comments are dropped, as they may say anything about anyone."""
 
     def __init__(self, content: bytes) -> None:
         self._root = yaml.compose(content, yaml.SafeLoader)
         self._scalars = list(_scalars(self._root)) if self._root else []
 
     def private(self, devices: set[str]) -> set[str]:
-        """`devices` are the ledger's hashes: a word that hashes to one of them is that device's id."""
+        """The hosts, accounts and device ids that the config names.
+
+        `devices` are the ledger's device hashes: a word that hashes to one of them is that device's id.
+        """
         found: set[str] = set()
         for before, node in self._scalars:
             words = re.split(r"[\s=]+", node.value)
@@ -130,11 +140,12 @@ class ConfigText:
             found |= {word for flag, word in itertools.pairwise(words) if _PRIVATE_FLAG.fullmatch(flag)}
             found |= {word for word in (node.value, *words) if device_hash(word) in devices}
             found |= names_in(node.value)
-        # What is also the name of a target or a model was chosen to stand in the tables.
+        # A word that also names a target or a model is kept: the user chose to show it in the tables.
         names = {node.value for before, node in self._scalars if before == _KEY}
         return {each for each in found - names if not _NAMES_NOBODY.fullmatch(each)}
 
     def scrubbed(self, scrubber: Scrubber) -> str:
+        """The config as YAML text, redacted."""
         for before, node in self._scalars:
             if node.tag.endswith(":str") or scrubber.label(node.value) != node.value:
                 node.value, node.tag = scrubber.member(before, node.value), "tag:yaml.org,2002:str"

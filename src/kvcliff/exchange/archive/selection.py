@@ -18,11 +18,14 @@ from kvcliff.pipeline.snapshot import Snapshot
 
 
 def _as_recorded(today: TargetFacts, then: TargetFacts) -> TargetFacts:
+    """A target's facts, with the script and abilities that it had when a run was recorded."""
     return today.model_copy(update={"script": then.script, "abilities": then.abilities or today.abilities})
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The part of a study that one archive holds: all of it, or one OS build's runs."""
+
     project: Project
     snapshot: Snapshot
     records: Sequence[Record]  # oldest first
@@ -30,6 +33,7 @@ class Selection:
 
     @classmethod
     def whole(cls, project: Project) -> "Selection":
+        """Every recorded run, with the plan that was last published."""
         return cls(project, stored_snapshot(project), Ledger(project.ledger).records())
 
     @property
@@ -72,13 +76,14 @@ class Selection:
         return Selection(self.project, snapshot, records, os_build)
 
     def oracle_files(self) -> list[Path]:
+        """The stored references and scores for the selected runs."""
         wanted = {reference_name(record.prompt_ids) for record in self.records}
         wanted |= {score_name(record.prompt_ids, record.token_ids) for record in self.records}
         files = sorted(self.project.oracle.glob("*/[!.]*.json"))
         return [path for path in files if path.name.partition(".")[0] in wanted]
 
     def documents(self, folder: str) -> Iterator[tuple[Path, dict[str, Any]]]:
-        """The JSON files in a folder of results/, but for those that are about another build."""
+        """Yields the path and content of each JSON file in results/`folder`, unless of another build."""
         for path in sorted((self.project.results / folder).glob("[!.]*.json")):
             try:
                 document = dict(json.loads(path.read_bytes()))

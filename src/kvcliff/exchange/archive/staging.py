@@ -30,6 +30,7 @@ _LIBRARIES = ("coreai-core", "coreai-torch", "dvc", "snakemake", "tokenizers", "
 
 
 def put(path: Path, content: bytes | str) -> None:
+    """Writes a file of the temporary copy, which needs no atomic write."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
 
@@ -50,6 +51,8 @@ def _environment(records: list[Record]) -> dict[str, object]:
 
 
 class Staging:
+    """Copies a selection into `folder`, redacted and laid out as a study. `copy` is that study."""
+
     def __init__(self, selection: Selection, folder: Path) -> None:
         self._selection, self._source, self.copy = selection, selection.project, Project(folder)
         read_document(self._source.config)  # for its messages, should the config be missing or not YAML
@@ -62,6 +65,7 @@ class Staging:
             self._dismissals.setdefault(note.run_id, []).append(path)
 
     def write(self) -> Table:
+        """Writes the copy, derives its tables and report from it, and returns its verdict table."""
         selection, copy = self._selection, self.copy
         put(copy.config, self._config.scrubbed(self.scrubber))
         put(copy.results / SNAPSHOT_NAME, self.scrubber.model(selection.snapshot).serialised())
@@ -81,7 +85,7 @@ class Staging:
         return table
 
     def _write_record(self, record: Record) -> Record:
-        """A record names its log by hash, so a log that redaction changes gets a new one."""
+        """Copies a run with its log and dismissals. The record gets the hash of the redacted log."""
         source, ledger = Ledger(self._source.ledger), Ledger(self.copy.ledger)
         text, dismissals = source.log(record), self._dismissals.get(record.run_id, [])
         if not log_is_intact(source, record):  # or the new hash would vouch for it
@@ -122,7 +126,7 @@ class Staging:
                 put(self.copy.imports / kept, content if clean == text else clean)
 
     def _pieces(self) -> Callable[[Entry], Callable[[int], str] | None]:
-        """Token ids stay ids where, as text, they would spell something private."""
+        """How the report spells each row's tokens. They stay ids where the text would be private."""
         of_original = token_text_in(self._source)
 
         def pieces(entry: Entry) -> Callable[[int], str] | None:

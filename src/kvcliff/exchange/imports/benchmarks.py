@@ -23,6 +23,7 @@ class _LlmBenchmark(BaseModel):
 
 
 def read_llm_benchmark(document: object, line: int) -> ImportedClaim:
+    """Reads one result of llm-benchmark. It holds a speed and no output, so it gets no verdict."""
     record = _LlmBenchmark.model_validate(document)
     return claim(
         line,
@@ -83,6 +84,7 @@ def _judge(record: _BenchRecord, symptom: str | None) -> tuple[Verdict | None, s
 
 
 def read_bench_record(document: object, line: int) -> ImportedClaim:
+    """Reads one record of apple-silicon-llm-bench, and judges its sample of output if it has one."""
     record = _BenchRecord.model_validate(document)
     device, metrics = record.device, record.metrics
     symptom = symptom_of_text(record.output_sample or "")

@@ -45,7 +45,7 @@ class _Transcript(BaseModel):
 
 
 def _judge(transcript: _Transcript) -> tuple[Verdict, str]:
-    """From the two texts. Its own PASS also covers whatever follows a near tie, so it is not taken over."""
+    """A verdict from the two texts. Its own PASS is ignored, as that excuses all after a near tie."""
     oracle, engine = transcript.oracle.gen_text or "", transcript.engine.gen_text
     if engine is None:
         return "crashed", "the engine produced no output"
@@ -62,6 +62,7 @@ def _judge(transcript: _Transcript) -> tuple[Verdict, str]:
 
 
 def read(document: object, line: int) -> ImportedClaim:
+    """Reads one transcript as a claim. `line` is where it starts in its file, for error messages."""
     schema = document.get("schema") if isinstance(document, dict) else None
     if schema != SCHEMA:
         raise Unreadable(f"its schema is {quoted(str(schema))}, and this kvcliff reads {SCHEMA}", line)

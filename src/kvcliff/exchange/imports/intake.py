@@ -34,6 +34,8 @@ ImportStatus = Literal["added", "labelled", "known", "reread"]
 
 @dataclass(frozen=True)
 class Received:
+    """A file that has been read and redacted, but not yet stored."""
+
     name: str
     reading: Reading  # redacted
     content: bytes
@@ -68,6 +70,7 @@ def _receive(path: Path) -> Received:
 
 
 def receive(paths: Sequence[Path]) -> list[Received]:
+    """Reads all the files, or raises one error that names every file which cannot be read."""
     received, problems = [], []
     for path in paths:
         try:
@@ -92,7 +95,7 @@ def _keep_original(folder: Path, file: Received, name: str) -> None:
 
 
 def _store(folder: Path, file: Received, labels: Mapping[str, str]) -> None:
-    """Its id is a hash of all that is written, so two clones never write one path with different content."""
+    """Writes an import under a hash of its content, so that two clones never conflict in git."""
     rows, sha256 = file.reading.claims, hashlib.sha256(file.content).hexdigest()
     read = [row.model_dump(exclude_defaults=True) for row in rows]
     key = key_of([READER, read, dict(labels), file.name, sha256, file.redacted])
@@ -113,7 +116,12 @@ def _store(folder: Path, file: Received, labels: Mapping[str, str]) -> None:
 
 
 def keep(folder: Path, file: Received, labels: Mapping[str, str]) -> ImportStatus:
-    """The same rows are one import, however the file was saved, unless labels say that they differ."""
+    """Stores a file's rows under `folder`, and says what changed.
+
+    Equal rows are one import, however the file was saved, unless their labels conflict. The answer is
+    "known" if nothing is new, "labelled" if only labels are, "reread" if this kvcliff reads a stored file
+    differently, and otherwise "added".
+    """
     sha256 = hashlib.sha256(file.content).hexdigest()
     for known in in_effect(read_imports(folder)):
         same = known.rows == file.reading.claims

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines: one document, a list of them, or several in a row."""
+"""Reading JSON and JSON Lines files, and handing each document in them to the reader of its format."""
 
 import json
 import re
@@ -17,10 +17,12 @@ _NOT_SPACE = re.compile(r"\S")
 
 
 def recognises(text: str) -> bool:
+    """Whether the text starts as a JSON object or a list of them, apart from code fences and comments."""
     return bool(_OPENING.match(_WRAPPING.sub("", text)))
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Builds a JSON object, refusing a repeated key whose values differ."""
     members: dict[str, Any] = {}
     for key, value in pairs:
         if key in members and members[key] != value:
@@ -30,6 +32,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _documents(text: str) -> Iterator[tuple[int, Any]]:
+    """Yields each document with the line on which it, or its list, starts."""
     decoder = json.JSONDecoder(object_pairs_hook=_object, strict=False)
     line, counted, end = 1, 0, 0
     while start := _NOT_SPACE.search(text, end):
@@ -50,7 +53,7 @@ def _documents(text: str) -> Iterator[tuple[int, Any]]:
 
 
 def _bench_logs(document: dict[str, Any], line: int) -> list[ImportedClaim]:
-    """PipelinedBench lines by run name, as the zoo publishes them: alone, or under raw_runs.runs."""
+    """Reads PipelinedBench logs kept by run name, as the Core AI model zoo publishes them."""
     for key in ("raw_runs", "runs"):
         if isinstance(document.get(key), dict):
             document = document[key]
@@ -80,6 +83,7 @@ def _read_one(document: Any, line: int) -> Reading:
 
 
 def read(text: str) -> Reading:
+    """The claims of every document in the text. One that is of no known format refuses the file."""
     readings = []
     for line, document in _documents(_WRAPPING.sub("", text)):
         try:

@@ -69,15 +69,18 @@ def _fields(line: str) -> dict[str, str]:
 
 
 def prints_text(lines: Sequence[str]) -> bool:
+    """Whether the lines hold the banner after which llm-runner prints the model's text."""
     return any(map(_TEXT_FOLLOWS.match, lines))
 
 
 def recognises(lines: Sequence[str]) -> bool:
+    """Whether any line is one that only llm-runner prints."""
     telling = [_TEXT_FOLLOWS, _SUMMARY, _TOKEN, *(_LINES[name] for name in _TELLING)]
     return any(pattern.match(line) for line in lines for pattern in telling)
 
 
 def _runs(lines: Sequence[str]) -> list[_Run]:
+    """Splits a transcript into runs, and separates each one's log fields from the model's text."""
     runs = [_Run(1)]
     in_text = only_text = False
     for number, line in enumerate(lines, 1):
@@ -150,5 +153,6 @@ def _claim(run: _Run) -> ImportedClaim:
 
 
 def read(lines: Sequence[str]) -> list[ImportedClaim]:
+    """One claim for each run that shows an output, an error or a speed."""
     claims = map(_claim, _runs(lines))
     return [each for each in claims if each.verdict or each.tokens_per_s is not None]

@@ -65,6 +65,7 @@ class _Run:
 
 
 def recognises(lines: Sequence[str]) -> bool:
+    """Whether any line is one that only PipelinedBench prints."""
     return any(_KEYWORD.match(line) or _START.match(line) for line in lines)
 
 
@@ -79,7 +80,7 @@ def _runs(lines: Iterable[tuple[int, str]]) -> list[_Run]:
         run = runs[-1]
         if keyword:
             run.add(keyword[1], line[keyword.end() :], number)
-        elif _DEATH.match(line) and not run.finished and not run.death:  # it is killed after STATS
+        elif _DEATH.match(line) and not run.finished and not run.death:  # a kill after STATS is normal
             run.death = line
             run.lines.append(line)
     return [run for run in runs if run.has_findings]
@@ -114,4 +115,5 @@ def _claim(run: _Run, name: str | None) -> ImportedClaim:
 
 
 def read(lines: Sequence[str], name: str | None = None) -> list[ImportedClaim]:
+    """One claim for each run that has a check, a speed or a crash. `name` goes before each note."""
     return [_claim(run, name) for run in _runs(enumerate(lines, 1))]

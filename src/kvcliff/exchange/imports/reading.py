@@ -1,4 +1,4 @@
-"""What every format's reader shares: console lines, what it gives, and how it refuses."""
+"""What the readers of all formats share: their result, their error, and helpers for untrusted text."""
 
 import re
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ _TIMESTAMP = re.compile(
 
 
 def console_lines(text: str) -> list[str]:
-    """Each line as the program printed it. Only `\\n` ends a line, so numbers match an editor's."""
+    """The lines without colours and timestamps. Only `\\n` ends one, so numbers match an editor's."""
     return [_TIMESTAMP.sub("", line).rstrip() for line in without_colour(text).split("\n")]
 
 
@@ -36,26 +36,31 @@ class Unreadable(KvcliffError):
 
 @dataclass(frozen=True)
 class Reading:
+    """What one file held: the name of its format, and a claim for each result."""
+
     kind: str
     claims: list[ImportedClaim]
     notices: list[str] = field(default_factory=list)  # what was left out
 
 
 def check_count(results: int) -> None:
-    """Readers call this as they go, so that a huge file is refused before it is read."""
+    """Refuses a file with too many results. Readers call it as they go, so as to stop early."""
     if results > limits.RUNS:
         raise Unreadable(f"it holds more than the limit of {limits.RUNS:,} results. Split it")
 
 
 def one_line(text: str) -> str:
+    """The text with control characters and runs of whitespace turned into single spaces."""
     return " ".join("".join(each if each.isprintable() else " " for each in text).split())
 
 
 def quoted(text: str) -> str:
+    """The start of a file's text, quoted for an error message."""
     return repr(text if len(text) <= 60 else text[:60] + "…")
 
 
 def invalid(error: ValidationError, line: int | None) -> Unreadable:
+    """Pydantic's first complaint, as an error that names the field and the line."""
     first = error.errors()[0]
     place = ".".join(map(str, first["loc"])) or "the entry"
     if first["type"] == "missing":
@@ -64,7 +69,7 @@ def invalid(error: ValidationError, line: int | None) -> Unreadable:
 
 
 def claim(line: int | None, *, text: str | None = None, **values: Any) -> ImportedClaim:
-    """A claim from a file's values, whose strings may hold anything."""
+    """Builds a claim from a file's values, with their strings cleaned and cut to length."""
     for key, value in values.items():
         if isinstance(value, str):
             room = TEXT_CHARACTERS if key in ("note", "source", "dismissed") else limits.NAME_LENGTH

@@ -1,4 +1,4 @@
-"""What a model's config says of how it must be scored. Standard library only, so that planning can ask."""
+"""What a model's config.json implies for the oracle. Standard library only, so that planning can use it."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from typing import Any
 
 Config = Mapping[str, Any]
 
+# Config keys that hold a length past which the model computes differently.
 _TURNING_POINTS = (
     "sliding_window", "window_size", "attention_window_size", "attention_chunk_size", "chunk_size",
     "mamba_chunk_size", "floor_scale", "index_topk", "seq_length", "original_max_position_embeddings",
 )  # fmt: skip
 
-# Attention only, and shown by the tests to read rightly in chunks on each transformers of envs/.
+# Attention-only model types whose chunked logits the tests show to be right, on transformers 4 and 5.
 SOUND_IN_CHUNKS = frozenset({
     "cohere", "falcon", "gemma", "gemma2", "gemma3_text", "gpt2", "gpt_neox", "granite", "llama", "mistral",
     "mixtral", "olmo2", "opt", "phi", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3", "stablelm",
@@ -45,12 +46,15 @@ def factor_switch(config: Config) -> int | None:
 
 
 def turning_points(config: Config) -> list[int]:
-    """The lengths past which the model may compute in another way, shortest first."""
+    """The lengths past which the model may compute differently (such as a sliding window), sorted."""
     config = text_config(config)
     lengths = [factor_switch(config), *map(config.get, _TURNING_POINTS)]
     return sorted({length for length in lengths if isinstance(length, int) and length > 1})
 
 
 def needs_checked_answers(config: Config) -> bool:
-    """Whether an oracle that did not check itself may have stored wrong answers for this model."""
+    """Whether to distrust this model's stored answers unless the oracle's self-check vouched for them.
+
+    The first release had no such check. It is known to be right only for `SOUND_IN_CHUNKS` without LongRoPE.
+    """
     return config.get("model_type") not in SOUND_IN_CHUNKS or factor_switch(config) is not None

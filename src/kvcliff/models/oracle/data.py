@@ -6,13 +6,17 @@ from kvcliff.core.records import Frozen, RopeFactors
 
 
 class Answer(Frozen):
-    """For a LongRoPE model it is by position, and holds the answers under other conventions too."""
+    """What a reference and a score share: their variants for a LongRoPE model.
+
+    Runtimes disagree on when LongRoPE's long factors apply (docs/oracle.md). A stored answer's own fields
+    follow the `by-position` convention, and `conventions` holds the `short` and `long` answers.
+    """
 
     switch: int | None = None  # the longest text that takes the short factors
     conventions: dict[RopeFactors, Self] = {}
 
     def under(self, convention: RopeFactors, capacity: int) -> Self:
-        """The answer for a run at `capacity`, with those under the other three as its `conventions`."""
+        """The answer under `convention` at `capacity`. Its `conventions` are the other three."""
         if self.switch is None:
             return self
         others = self.conventions | {

@@ -21,12 +21,14 @@ from kvcliff.models.oracle.store import CHECKED, OracleStore, reference_name, sc
 from kvcliff.models.pins.fetch import fetch
 from kvcliff.models.pins.origin import Origin
 
-REFERENCE_TOKENS = 24  # generating is slow; what lies beyond is scored in one pass
+REFERENCE_TOKENS = 24  # generating is slow; an output's later tokens are judged by its score
 
 Ids = tuple[int, ...]
 
 
 class Oracle(Frozen):
+    """What computes a model's expected tokens: its source weights, interpreter and library versions."""
+
     source: Origin
     libraries: dict[str, str]
     python: str | None = None
@@ -34,12 +36,15 @@ class Oracle(Frozen):
 
     @property
     def libraries_key(self) -> str:
+        """Names the library versions in the file names of stored answers."""
         doubted = needs_checked_answers(self.source.descriptors.get("config.json", {}))
         return (CHECKED if doubted else "") + key_of(self.libraries)[:8]
 
 
 @dataclass
 class Wanted:
+    """A batch of work for one oracle: prompts to continue, and outputs to score."""
+
     references: dict[Ids, int] = field(default_factory=dict)  # prompt: how many tokens
     scores: set[tuple[Ids, Ids]] = field(default_factory=set)  # prompt, output
 
@@ -48,11 +53,16 @@ class Wanted:
 
 
 def reference_length(prompt_ids: Ids, context: int | None) -> int:
+    """How many reference tokens to generate after a prompt, within the model's context."""
     return max(1, min(REFERENCE_TOKENS, context - len(prompt_ids))) if context else REFERENCE_TOKENS
 
 
 def compute(project: Project, oracle: Oracle, wanted: Wanted, *, here: bool = False) -> None:
-    """With `here` it runs in this process where it can, so that many small batches import torch once."""
+    """Computes and stores the `wanted` answers that are not stored yet.
+
+    It starts a worker process. With `here` it stays in this process where it can, so that many small
+    batches import torch once.
+    """
     shelf, libraries = oracle.source.id, oracle.libraries_key
     with held(project.work / "locks" / f"oracle-{shelf}"), tempfile.TemporaryDirectory() as folder:
         store, scratch = OracleStore(project.oracle), Path(folder)

@@ -26,6 +26,7 @@ _DTYPE_KEY = "torch_dtype" if transformers.__version__.startswith("4.") else "dt
 
 
 def load_fp32(folder: Path, trust_remote_code: bool) -> Any:
+    """Loads the checkpoint in `folder` for the oracle, or raises an error that says what to change."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     _check_folder(folder, trust_remote_code)
@@ -49,7 +50,7 @@ def load_fp32(folder: Path, trust_remote_code: bool) -> Any:
 
 
 def auto_class(folder: Path) -> Any:
-    """Some multimodal wrappers are language models that transformers does not list as such."""
+    """The transformers Auto class that loads this checkpoint. A multimodal wrapper may need its own."""
     config = json.loads((folder / "config.json").read_text(encoding="utf-8-sig"))
     kind, names = config.get("model_type"), transformers.models.auto.modeling_auto
     wrappers = getattr(names, "MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES", ())
@@ -79,6 +80,7 @@ def with_factors(model: Any, factors: str) -> Any:
 
 
 def failure(action: str, error: Exception) -> KvcliffError:
+    """The error to show when the model's own code fails during `action`."""
     detail = next(iter(str(error).strip().splitlines()), "")
     return KvcliffError(
         f"The oracle cannot {action} with transformers {transformers.__version__}: "
@@ -105,7 +107,7 @@ def _check_folder(folder: Path, trust_remote_code: bool) -> None:
 
 
 def _stored_dtype(folder: Path) -> torch.dtype:
-    """The narrowest type that holds every weight exactly. config.json's word for it can be wrong."""
+    """The narrowest type that holds every weight exactly, from the files: config.json can be wrong."""
     stored = set()
     for path in folder.glob("*.safetensors"):
         with safe_open(path, framework="pt") as tensors:
@@ -140,7 +142,10 @@ def _without_weights(kind: Any, config: Any) -> Any:
 
 @contextlib.contextmanager
 def _parameters_left_empty() -> Iterator[None]:
-    """`torch.device("meta")` would also empty the buffers, which no checkpoint fills again."""
+    """Builds modules without allocating their parameters.
+
+    `torch.device("meta")` would also empty the buffers, which no checkpoint fills again.
+    """
 
     def empty(_module: torch.nn.Module, _name: str, value: torch.Tensor | None) -> Any:
         return None if value is None or value.is_meta else torch.nn.Parameter(value.to("meta"), False)

@@ -1,4 +1,8 @@
-"""Feeding a text to a model piece by piece, in the fastest way that agrees with one plain pass."""
+"""Feeding a text to a model in chunks, and the self-check that chunking does not change its logits.
+
+Some architectures go wrong when several tokens are added to a filled cache. `Reader` compares each of
+`WAYS` with one plain pass (all tokens at once, no cache), and uses the fastest that agrees.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +31,8 @@ _TOLERANCE = 1e-3  # of the logits' standard deviation; fp32 rounding stays far 
 
 
 class Way(NamedTuple):
+    """One strategy for feeding a text to a model."""
+
     name: str
     onto_cache: int  # the most tokens that it adds to a filled cache; for more it reads the text again
     chunk: int  # the most logits that it asks for at once
@@ -49,6 +55,8 @@ class Text:
 
 
 class Reader:
+    """Gives a model's logits for a growing text, in the fastest way that has passed the self-check."""
+
     def __init__(self, model: Any) -> None:
         config = text_config(model.config.to_dict())
         self.vocabulary: int = model.get_input_embeddings().num_embeddings
@@ -63,6 +71,7 @@ class Reader:
         self.check(0)
 
     def begin(self, ids: Sequence[int]) -> Text:
+        """Prefills a new text with `ids`."""
         text, step = Text(), CHUNK if self.way.onto_cache > 1 else len(ids)
         for start in range(0, len(ids), step):
             self.read(text, ids[start : start + step], last_only=True)
@@ -82,9 +91,9 @@ class Reader:
 
     @torch.no_grad()
     def check(self, length: int) -> None:
-        """Settles on a way that is right for texts of `length`, or refuses the model.
+        """Self-checks for texts of `length` tokens, and falls back to a slower way or refuses the model.
 
-        A turning point is crossed only once a text is to cross it, as that costs two readings so long.
+        A turning point is checked only once a text will cross it, since that takes two passes of its length.
         """
         crossed = [point - _PIECES[0] // 2 for point in self._turning_points if point < length]
         fitted = {max(1, min(each, self.context - sum(_PIECES))) for each in (_OPENING, *crossed)}
@@ -102,7 +111,7 @@ class Reader:
                 self.way, self._openings = slower, []
 
     def _disagreement(self, opening: int) -> str | None:
-        """How this way departs from one plain pass, on random tokens that follow `opening` others."""
+        """How the current way differs from one plain pass after `prefix` random tokens, or None."""
         count = min(opening + sum(_PIECES), self.context)
         ids = random.Random(0).choices(range(self.vocabulary), k=count)
         plain, _ = self._pass(ids, count - opening + 1, None, use_cache=False)
@@ -136,5 +145,6 @@ class Reader:
 
 
 def require_finite(peaks: Tensor) -> None:
+    """Refuses a model whose best logits, `peaks`, hold a NaN or an infinity."""
     if not peaks.isfinite().all():
         raise KvcliffError("The oracle's logits are not finite. Check the weights in the model's `source`.")

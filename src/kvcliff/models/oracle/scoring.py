@@ -22,7 +22,7 @@ Fields = dict[str, Any]
 
 
 class Scorer:
-    """Raises if the model cannot be read in any way that agrees with a plain pass."""
+    """Computes references and scores with one loaded model. It refuses a model that fails the self-check."""
 
     def __init__(self, model: Any) -> None:
         switch = factor_switch(model.config.to_dict())
@@ -30,22 +30,22 @@ class Scorer:
 
     @torch.no_grad()
     def reference(self, prompt_ids: Sequence[int], tokens: int) -> Fields:
-        """The fields of `data.Reference`. It does not stop at an end-of-sequence token."""
+        """Generates `tokens` greedy tokens, even past an end-of-sequence, as the fields of a `Reference`."""
         return self._scorer.reference(prompt_ids, tokens)
 
     @torch.no_grad()
     def score(self, prompt_ids: Sequence[int], token_ids: Sequence[int]) -> Fields:
-        """The fields of `data.Score`."""
+        """Teacher-forces an output, and gives each token's statistics as the fields of a `Score`."""
         return self._scorer.score(prompt_ids, token_ids)
 
 
 class _Scorer:
-    """For a model whose logits at a position do not depend on how long the text will be."""
+    """Scores with a model whose logits do not depend on the text's final length, so not LongRoPE."""
 
     def __init__(self, model: Any) -> None:
         self._reader = Reader(model)
         self._prompt, self._way = Text(), self._reader.way
-        self._greedy: Fields = {}  # the start of that prompt's reference, as far as scores have shown it
+        self._greedy: Fields = {}  # the prompt's first greedy tokens, as far as scored outputs revealed them
 
     def reference(self, prompt_ids: Sequence[int], tokens: int) -> Fields:
         count = min(tokens, self._reader.context - len(prompt_ids) + 1)
@@ -76,7 +76,7 @@ class _Scorer:
         return {**steps, "next_id": int(text.next_logits.argmax()) if len(fed) == len(token_ids) else None}
 
     def _after(self, prompt_ids: Sequence[int], more: int) -> Text:
-        """The prompt, read in a way that is right for it and `more` tokens."""
+        """A copy of the model's state after the prompt, self-checked for `more` further tokens."""
         reader = self._reader
         if len(prompt_ids) > reader.context or not all(0 <= each < reader.vocabulary for each in prompt_ids):
             raise KvcliffError(

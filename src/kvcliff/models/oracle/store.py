@@ -16,21 +16,29 @@ from kvcliff.models.oracle.data import Answer, Reference, Score
 
 Stored = TypeVar("Stored", Reference, Score)
 
-PUBLISHED = "published"  # in place of library versions; such a reference is shelved by bundle
-# Before the library versions, for a model that an oracle with no check of itself may have got wrong.
-# Once such answers are asked for or stored, the source's other answers are passed over.
+PUBLISHED = "published"  # in place of library versions, for a reference that came with the bundle
+# Prefixes the library versions of self-checked answers, for a model that `needs_checked_answers`.
+# Once such an answer is asked for or stored, the source's answers without the prefix are ignored.
 CHECKED = "checked-"
 
 
 def reference_name(prompt_ids: Sequence[int]) -> str:
+    """The name under which a prompt's reference is stored."""
     return f"reference-{key_of(prompt_ids)}"
 
 
 def score_name(prompt_ids: Sequence[int], token_ids: Sequence[int]) -> str:
+    """The name under which the score of one output of a prompt is stored."""
     return f"score-{key_of([prompt_ids, token_ids])}"
 
 
 class OracleStore:
+    """Reads and writes the oracle's answers, as `<shelf>/<name>.<libraries>.<digest>.json`.
+
+    `shelf` is the subfolder: the id of the model's source or, for a published oracle, of its bundle.
+    `name` comes from `reference_name` or `score_name`, and `libraries` from `Oracle.libraries_key`.
+    """
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._shelves: dict[str, dict[str, dict[str, Path]]] = {}
@@ -38,12 +46,15 @@ class OracleStore:
         self._loaded: dict[Path, Reference | Score] = {}
 
     def has(self, shelf: str, name: str, libraries: str | None, *, any_version: bool = False) -> bool:
-        """With `any_version`, or `libraries` None, it is whatever `get` would give."""
+        """Whether an answer by these `libraries` is stored (by any, with `any_version` or None)."""
         versions = self._versions(shelf, name, libraries)
         return libraries in versions if libraries and not any_version else bool(versions)
 
     def get(self, kind: type[Stored], shelf: str, name: str, libraries: str | None) -> Stored | None:
-        """Made with these libraries if possible: an old build's verdict does not need its weights again."""
+        """The stored answer by these `libraries`, else one by other versions, else None.
+
+        Falling back lets an old run keep its verdict after an upgrade, without the weights.
+        """
         versions = self._versions(shelf, name, libraries)
         path = versions.get(libraries or "") or next(iter(versions.values()), None)
         if path is None:
@@ -53,6 +64,7 @@ class OracleStore:
         return value
 
     def add(self, shelf: str, name: str, libraries: str, value: Reference | Score) -> None:
+        """Stores an answer. It never replaces another."""
         content = (
             value.model_dump_json(exclude=None if value.switch else set(Answer.model_fields)).encode() + b"\n"
         )
@@ -62,6 +74,7 @@ class OracleStore:
             self._shelves.pop(shelf, None)
 
     def _versions(self, shelf: str, name: str, libraries: str | None) -> dict[str, Path]:
+        """The usable files of one answer, by library versions."""
         if shelf not in self._shelves:
             index = self._shelves[shelf] = {}
             for path in sorted((self.folder / shelf).glob("*.*.*.json")):

@@ -11,6 +11,7 @@ _BLOCK = 1 << 20  # weights upcast at a time: they fit the CPU's cache, and are 
 
 
 def compute_in_fp32(model: nn.Module) -> None:
+    """Changes `model` in place so that it computes in fp32, while its matrices stay in 16 bits."""
     for module in list(model.modules()):
         for name, buffer in list(module.named_buffers(recurse=False)):
             if buffer.is_floating_point():
@@ -31,7 +32,10 @@ def compute_in_fp32(model: nn.Module) -> None:
 
 
 def _upcast_on_use(module: nn.Module, narrow: dict[str, Tensor]) -> None:
-    """Any code that reads a weight gets a passing fp32 copy. The two plain layers need not even that."""
+    """Makes each read of a 16-bit weight give a temporary fp32 copy.
+
+    Linear and Embedding layers avoid even that copy: they upcast only the rows in use.
+    """
     kind = type(module)
     members: dict[str, object] = {
         name: property(lambda _, stored=stored: stored.float())  # type: ignore[misc]
@@ -46,7 +50,7 @@ def _upcast_on_use(module: nn.Module, narrow: dict[str, Tensor]) -> None:
 
 @functools.cache
 def _scratch(rows: int, columns: int) -> Tensor:
-    """Kept, because a new block for every product fragments the heap by over 100 MB."""
+    """A reused buffer, because a new one for every product fragments the heap by over 100 MB."""
     return torch.empty(rows, columns)
 
 

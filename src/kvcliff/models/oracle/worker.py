@@ -16,7 +16,8 @@ from kvcliff.core.errors import KvcliffError, reported_plainly
 
 
 def work(job: dict[str, Any]) -> None:
-    tasks = [*job.get("scores", []), *job.get("references", [])]  # a score spares most of the generating
+    """Does a job's tasks, writing each answer as it is ready so that a failure keeps the earlier ones."""
+    tasks = [*job.get("scores", []), *job.get("references", [])]  # a reference reuses what scores showed
     if not tasks:
         return
     # transformers imports torchao wherever it is installed, which is slow and of no use in fp32.
@@ -36,6 +37,7 @@ def work(job: dict[str, Any]) -> None:
 
 
 def main() -> None:
+    """Runs the job in the file that the command line names."""
     with reported_plainly():
         try:
             work(json.loads(Path(sys.argv[1]).read_text(encoding="utf-8")))

@@ -1,4 +1,4 @@
-"""Bringing pinned content onto this machine, and holding it to its manifest."""
+"""Downloading pinned files, and checking them against their manifest."""
 
 import contextlib
 import shutil
@@ -15,7 +15,7 @@ from kvcliff.models.pins.stored import keep_pin, read_pin
 
 
 def fetch(project: Project, origin: Origin) -> tuple[Path, Manifest]:
-    """The folder with all the files, checked. Once they are here this needs no network."""
+    """The folder with all of an origin's files, and its verified manifest. Only the first call downloads."""
     if origin.dir:
         return _local(project, origin, local_folder(project, origin.dir))
     folder = folder_if_here(project, origin)
@@ -30,6 +30,7 @@ def fetch(project: Project, origin: Origin) -> tuple[Path, Manifest]:
 
 
 def folder_if_here(project: Project, origin: Origin) -> Path | None:
+    """The origin's folder, or None if it has not been downloaded. Its files are not checked."""
     if origin.dir:
         return local_folder(project, origin.dir)
     folder = (
@@ -39,7 +40,7 @@ def folder_if_here(project: Project, origin: Origin) -> Path | None:
 
 
 def small_file(project: Project, origin: Origin, name: str) -> Path:
-    """One file, such as the tokenizer, without the weights."""
+    """One file of an origin, such as the tokenizer, without downloading the weights."""
     folder = folder_if_here(project, origin)
     if folder and (folder / name).exists():
         return folder / name
@@ -58,6 +59,7 @@ def _local(project: Project, origin: Origin, folder: Path) -> tuple[Path, Manife
 
 
 def _checked(project: Project, origin: Origin, folder: Path) -> Manifest:
+    """Checks a download against its pinned manifest. The first complete download sets that pin."""
     # A source lives in the shared Hugging Face cache, where other programs may add files.
     found = manifest_of(folder, project.hash_cache, origin.files if origin.role == "source" else None)
     pin = _manifest_pin(project, origin)
@@ -84,7 +86,7 @@ def _source_link(project: Project, origin: Origin) -> Path:
 def _download_source(project: Project, origin: Origin) -> Path:
     from kvcliff.models.pins import hub
 
-    # What is in the shared cache already is held to the manifest, or to the Hub while there is none.
+    # With a pinned manifest, `_checked` verifies cached files. Without one, `hub.download` must.
     pinned = _manifest_pin(project, origin).exists()
     files = [(str(origin.repo), str(origin.commit), hub.in_repository(origin.path, n)) for n in origin.files]
     paths = [(pinned and hub.cached(*file)) or hub.download(*file) for file in files]
@@ -97,7 +99,7 @@ def _download_source(project: Project, origin: Origin) -> Path:
 
 
 def _download_bundle(project: Project, origin: Origin) -> Path:
-    """As real files: Swift does not follow the cache's symbolic links."""
+    """Downloads into the study as real files, since Swift does not follow the cache's symbolic links."""
     from kvcliff.models.pins import hub
 
     folder = project.bundles / origin.id

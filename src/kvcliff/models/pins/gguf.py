@@ -20,7 +20,7 @@ def shards_of(name: str) -> list[str]:
 
 
 def whole_model(name: str, present: Collection[str], place: str) -> list[str]:
-    """`shards_of`, or an error if `place` lacks one."""
+    """Every file of the model that `name` belongs to, or an error naming `place` if one is not `present`."""
     shards = shards_of(name)
     if missing := [shard for shard in shards if shard not in present]:
         raise KvcliffError(f"{place} lacks {missing[0]}, a part of a split model. It needs every part.")

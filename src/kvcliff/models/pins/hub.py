@@ -1,4 +1,4 @@
-"""Talking to Hugging Face. Its library reads the HF_* variables and the token; we never do."""
+"""Listing and downloading files of Hugging Face repositories. Its library handles the token, not us."""
 
 import contextlib
 import hashlib
@@ -30,7 +30,7 @@ class _Unreachable(KvcliffError):
 
 
 def _asked(repo: str, revision: str, ask: Callable[[], Answer]) -> Answer:
-    """Tries again while the Hub is busy, for as long as it asks us to wait."""
+    """Calls `ask`, and tries again while the Hub is busy, waiting as long as it tells us to."""
     waits = iter(_WAITS_S)
     with _explained(repo, revision):
         while True:
@@ -58,6 +58,7 @@ def _is_busy(status: int) -> bool:
 
 @contextlib.contextmanager
 def _explained(repo: str, revision: str) -> Iterator[None]:
+    """Turns the library's errors into messages that say what to do."""
     try:
         yield
     except KvcliffError:
@@ -96,6 +97,7 @@ def _info(repo: str, revision: str) -> huggingface_hub.ModelInfo:
 
 
 def commit_and_files(repo: str, revision: str) -> tuple[str, list[str]]:
+    """The commit that a branch, tag or commit id points to, and the names of all its files."""
     info = _info(repo, revision)
     commit = info.sha or ""
     is_commit = re.fullmatch(r"[0-9a-fA-F]{40}", revision)
@@ -107,14 +109,14 @@ def commit_and_files(repo: str, revision: str) -> tuple[str, list[str]]:
 
 
 def files_under(names: list[str], path: str | None) -> list[str]:
-    """Relative to `path`, without hidden files. That also leaves out any name with `..` in it."""
+    """The names below `path`, relative to it. Hidden files are left out, and so any name with `..`."""
     prefix = f"{path}/" if path else ""
     inside = (name.removeprefix(prefix) for name in names if name.startswith(prefix))
     return sorted(name for name in inside if all(part and part[0] != "." for part in name.split("/")))
 
 
 def checkpoint_files(names: list[str]) -> list[str]:
-    """What transformers loads. Repositories often hold the same weights in several formats."""
+    """The files that transformers loads, without the same weights in other formats."""
     unwanted = _OTHER_FRAMEWORKS + ((".bin", ".pt") if any(n.endswith(".safetensors") for n in names) else ())
     return [name for name in names if "/" not in name and not name.endswith(unwanted)]
 
@@ -126,10 +128,10 @@ def cached(repo: str, commit: str, name: str) -> Path | None:
 
 
 def download(repo: str, commit: str, name: str, local_dir: Path | None = None) -> Path:
-    """Into the shared Hugging Face cache, or as a real file under `local_dir`.
+    """Downloads one file into the shared Hugging Face cache, or as a real file under `local_dir`.
 
-    The library checks only the size, so the file is held to the Hub's own hash here. With no network, a
-    file that is in the cache already is taken as it is.
+    The library checks only the size, so the Hub's own hash is checked here. With no network, a file that
+    is in the cache already is taken as it is.
     """
 
     def get(*, force: bool) -> Path:
@@ -161,7 +163,7 @@ def _listed_digests(repo: str, commit: str) -> dict[str, str]:
 
 
 def _etag(repo: str, commit: str, name: str, *, patient: bool) -> str:
-    """Mirrors list no hashes, and the Hub only those of large files, but both send one with each file."""
+    """The hash that is sent with a file. Mirrors list no hashes, and the Hub only those of large files."""
     url = huggingface_hub.hf_hub_url(repo, name, revision=commit)
     timeout_s = max(60, constants.HF_HUB_ETAG_TIMEOUT)
     ask = partial(huggingface_hub.get_hf_file_metadata, url, timeout=timeout_s, retry_on_errors=patient)
@@ -169,7 +171,7 @@ def _etag(repo: str, commit: str, name: str, *, patient: bool) -> str:
 
 
 def _matches(path: Path, digest: str) -> bool:
-    """The Hub gives a large file's SHA-256, and git's object id for a small one. All else is no hash."""
+    """Whether `digest` is the file's SHA-256 or git object id. An ETag that is no hash always matches."""
     if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", digest) or sha256_of_file(path) == digest:
         return True
     as_git_object = hashlib.new("sha1" if len(digest) == 40 else "sha256", b"blob %d\0" % path.stat().st_size)
@@ -178,4 +180,5 @@ def _matches(path: Path, digest: str) -> bool:
 
 
 def in_repository(path: str | None, name: str) -> str:
+    """The path from the repository's root of the file `name` in its subfolder `path`."""
     return str(PurePosixPath(path or "") / name)

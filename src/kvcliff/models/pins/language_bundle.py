@@ -10,6 +10,8 @@ from kvcliff.models.pins.origin import Origin
 
 
 class Language(BaseModel, defer_build=True):
+    """The `language` section of a bundle's metadata.json."""
+
     tokenizer: str
     vocab_size: StrictInt = Field(gt=0)
     max_context_length: StrictInt = Field(gt=0)
@@ -28,7 +30,10 @@ class _Metadata(BaseModel, defer_build=True):
 
 
 def language_of(bundle: Origin) -> Language | None:
-    """None for a bundle of another kind, such as a GGUF file."""
+    """A Core AI bundle's vocabulary and context, or an error if Core AI would not load its metadata.
+
+    None for a bundle of another kind, such as a GGUF file.
+    """
     fields = bundle.descriptors.get("metadata.json")
     remedy = "Point at the folder that holds the bundle's metadata.json and its .aimodel."
     if fields is None:

@@ -1,4 +1,4 @@
-"""Content that has been fixed, with the size and SHA-256 of each of its files."""
+"""What a pin says: where a model's files come from (`Origin`), and their hashes (`Manifest`)."""
 
 import contextlib
 import json
@@ -17,11 +17,15 @@ _SETTLED_NS = 2_000_000_000
 
 
 class FileDigest(Frozen):
+    """The size in bytes and the hash of one file."""
+
     size: int
     sha256: str
 
 
 class Manifest(Frozen):
+    """The digest of each file in a folder, by relative path."""
+
     format: int = 1
     files: dict[str, FileDigest]
 
@@ -30,6 +34,7 @@ class Manifest(Frozen):
         return sha256_of({name: [file.size, file.sha256] for name, file in self.files.items()})
 
     def check(self, found: "Manifest", folder: Path, remedy: str) -> None:
+        """Raises an error that ends in `remedy` if `found` has a missing, extra or changed file."""
         for name in sorted(self.files.keys() | found.files.keys()):
             if name not in found.files:
                 raise KvcliffError(f"The pinned file {folder / name} is missing. {remedy}")
@@ -40,7 +45,10 @@ class Manifest(Frozen):
 
 
 def manifest_of(folder: Path, cache_folder: Path, only: Iterable[str] | None = None) -> Manifest:
-    """Hashes each file once: gigabytes are not read again while size and timestamps stand."""
+    """Hashes the files in `folder`, or `only` those named.
+
+    Hashes are cached in `cache_folder`, so a file is read again only if its size or timestamps change.
+    """
     cache_path = cache_folder / f"{key_of(str(folder))}.json"
     try:
         cached = json.loads(cache_path.read_bytes())
@@ -70,6 +78,8 @@ DESCRIPTORS = ("config.json", "generation_config.json", "metadata.json")
 
 
 class Origin(Frozen):
+    """A model's files, fixed to exact content: a repository at one commit, or a local folder by its hash."""
+
     format: int = 1
     id: str
     role: Role

@@ -18,7 +18,10 @@ from kvcliff.models.synthetic import PROBE_VERSION
 
 
 def local_folder(project: Project, configured: str) -> Path:
-    """Runners load folders, so one file, or the parts of a split model, get a folder of links."""
+    """The folder that a runner loads for a configured `dir`.
+
+    If `dir` names one file, or one shard of a split model, this makes a folder of links to the model.
+    """
     path = project.path(configured).absolute()
     if not path.is_file():
         return path
@@ -39,6 +42,7 @@ class NotPinned(KvcliffError):
 
 
 def resolve(project: Project, location: Location, role: Role, *, online: bool) -> Origin:
+    """Fixes a location to exact content. A repository is asked once, and after that its pin is read."""
     if location.probe:
         return _local(project, _probe_folder(project, location.probe), role)
     if location.dir:
@@ -57,7 +61,7 @@ def resolve(project: Project, location: Location, role: Role, *, online: bool) -
 
 
 def _later_shards(path: str | None) -> list[str]:
-    """They are part of a pin's keys, so a pin of one shard alone is never taken for the whole model."""
+    """The shards after the first. They are in a pin's key, so a pin of one alone is not reused for all."""
     return shards_of(path or "")[1:]
 
 

@@ -15,11 +15,13 @@ Pin = TypeVar("Pin", bound=BaseModel)
 
 
 def keep_pin(path: Path, pin: BaseModel) -> None:
+    """Writes a pin, unless there is one at `path` already."""
     if not path.exists():
         write_once(path, pin.model_dump_json(indent=1) + "\n")
 
 
 def read_pin(path: Path, kind: type[Pin]) -> Pin:
+    """Reads a pin as `kind`, with a clear error if it is damaged or from a newer kvcliff."""
     try:
         fields = json.loads(path.read_bytes())
         if fields["format"] > PIN_FORMAT:

@@ -14,7 +14,7 @@ _WORDS = (
 
 
 def numbered_lines(count: int) -> str:
-    """The prompt is the start of this text, and a model that can copy continues it."""
+    """The first `count` lines of the text that the prompt starts, and that a healthy model continues."""
     return "".join(f"Line {number}: {_WORDS}.\n" for number in range(1, count + 1))
 
 

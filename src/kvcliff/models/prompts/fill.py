@@ -24,7 +24,7 @@ _DRAWN_PADDING = 23
 def fill_prompt(
     ids: Sequence[int], length: int, encode: Callable[[str], list[int]] | None, vocab_size: int | None
 ) -> list[int]:
-    """Exactly `length` ids, or `ids` unchanged where they are already that many."""
+    """Lengthens `ids` to exactly `length`. A prompt that is already so long is left as it is."""
     room = length - len(ids)
     if room <= 0:
         return list(ids)
@@ -35,7 +35,7 @@ def fill_prompt(
 
 
 def _worded(encode: Callable[[str], list[int]] | None, vocab_size: int | None) -> list[list[int]] | None:
-    """None where the tokenizer does not know these words, as a toy model's does not."""
+    """The cue, answer and padding as words. None if the tokenizer lacks them, as a toy model's does."""
     if encode is None:
         return None
     try:
@@ -48,6 +48,7 @@ def _worded(encode: Callable[[str], list[int]] | None, vocab_size: int | None) -
 
 
 def _drawn(vocab_size: int) -> list[list[int]]:
+    """The cue, answer and padding as fixed pseudo-random ids, for when words cannot be used."""
     # Special tokens sit at either end of a vocabulary.
     pool = range(1000, 7000) if vocab_size >= 8192 else range(vocab_size // 8, vocab_size - vocab_size // 8)
     shuffled = itertools.cycle(sorted(pool, key=lambda token: hashlib.sha256(b"%d" % token).digest()))

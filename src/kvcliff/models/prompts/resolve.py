@@ -12,6 +12,8 @@ from kvcliff.models.prompts.tokenizer import Tokenizer
 
 
 class PinnedPrompt(Frozen):
+    """A prompt's token ids, as kept under results/pins."""
+
     format: int = 1
     ids: tuple[int, ...]
 
@@ -19,6 +21,7 @@ class PinnedPrompt(Frozen):
 def prompt_ids(
     project: Project, prompt: Prompt, fill: int, tokenizer: Tokenizer | None, vocab_size: int | None
 ) -> tuple[int, ...]:
+    """The ids that a cell sends for `prompt`, lengthened to `fill` tokens if it is shorter."""
     if prompt.ids and fill <= len(prompt.ids):
         return tuple(prompt.ids)
     text = LONG_PROMPT if prompt.builtin else prompt.text

@@ -18,6 +18,8 @@ _WEIGHTS = (".safetensors", ".bin", ".pt", ".gguf")
 
 
 class Tokenizer:
+    """Turns text into a model's ids: here if it has a tokenizer.json, else in a transformers worker."""
+
     def __init__(
         self, project: Project, origin: Origin, prefix: str, python: str | None, trusted: bool
     ) -> None:
@@ -28,6 +30,7 @@ class Tokenizer:
     def find(
         cls, project: Project, origins: Sequence[Origin], python: str | None, trusted: bool
     ) -> "Tokenizer | None":
+        """The tokenizer of the first origin that has one. `trusted` lets only a source run its own code."""
         for origin in origins:
             for prefix in ("", "tokenizer/"):
                 if any(prefix + name in origin.files for name in _DEFINITIONS):
@@ -35,7 +38,7 @@ class Tokenizer:
         return None
 
     def prompt(self, text: str) -> list[int]:
-        """With the model's special tokens, and no chat template."""
+        """Encodes a whole prompt: with the model's special tokens, and no chat template."""
         if self.definition is None:
             return self._by_transformers(text, special=True)
         ids: list[int] = self._fast.encode(text).ids
@@ -44,12 +47,14 @@ class Tokenizer:
         return [bos_id, *ids] if isinstance(bos_id, int) and ids[:1] != [bos_id] else ids
 
     def plain(self, text: str) -> list[int]:
+        """Encodes text that goes inside a prompt, so without special tokens."""
         if self.definition is None:
             return self._by_transformers(text, special=False)
         return list(self._fast.encode(text, add_special_tokens=False).ids)
 
     @cached_property
     def definition(self) -> Path | None:
+        """The path of its tokenizer.json, downloaded if need be. None if it has none."""
         return self._file("tokenizer.json")
 
     def _file(self, name: str) -> Path | None:
@@ -97,6 +102,7 @@ class Tokenizer:
 
 
 def load_definition(path: Path) -> Any:
+    """Loads a tokenizer.json, with any truncation and padding that it asks for turned off."""
     import tokenizers
 
     try:

@@ -8,6 +8,7 @@ from kvcliff._util.files import write_json
 
 
 def main(job_path: str) -> None:
+    """Encodes the `text` of the job in `job_path`, and writes the ids to the job's `out`."""
     from transformers import AutoTokenizer
 
     job = json.loads(Path(job_path).read_bytes())

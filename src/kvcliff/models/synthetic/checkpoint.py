@@ -24,6 +24,7 @@ def _byte_symbols() -> dict[int, str]:
 
 
 def write_tokenizer(folder: Path, context: int) -> None:
+    """Writes a probe model's tokenizer files: one token for each byte, and no merges."""
     symbols = _byte_symbols()
     tokenizer = Tokenizer(models.BPE({symbols[byte]: index for index, byte in enumerate(BYTES_BY_ID)}, []))
     tokenizer.add_special_tokens([START, END])
@@ -47,7 +48,7 @@ _MOST_ATTENTION_WEIGHTS = 1 << 31  # 80 layers with 64 KV heads of 128 need a qu
 
 
 def probe_config(shape: SyntheticShape) -> dict[str, Any]:
-    """The probe's config.json, in the spelling that transformers 4 and 5 both read."""
+    """A probe model's config.json, in the spelling that transformers 4 and 5 both read."""
     if circuit.attention_weights(shape) > _MOST_ATTENTION_WEIGHTS:
         raise KvcliffError(
             f"A probe of {shape.layers} layers and {shape.kv_heads} KV heads of {shape.head_dim} would weigh "
@@ -75,7 +76,7 @@ def probe_config(shape: SyntheticShape) -> dict[str, Any]:
 
 
 def write_probe(shape: SyntheticShape, folder: Path) -> None:
-    """The same shape always gives the same weights."""
+    """Writes a probe model's weights, tokenizer and config. The same shape gives the same weights."""
     config = probe_config(shape)
     folder.mkdir(parents=True, exist_ok=True)
     dtype = np.dtype(_DTYPES[shape.dtype])

@@ -1,13 +1,14 @@
-"""A probe's weights. They are constructed, not trained.
+"""A probe model's weights, constructed (not trained) so that its output shows whether its cache is intact.
 
-Every KV head of every layer serves two query heads, and a sound cache gives each a reading of 1:
+Every KV head of every layer serves two query heads, and an intact cache gives each a reading of 1:
 
-- *average* attends evenly to all positions, each of which holds the value 1. Sound keys all score
-  far below zero, so a single blank slot takes the attention and reads 0.
+- *average* attends evenly to all positions, each of which holds the value 1. Intact keys all score
+  far below zero, so a single zeroed slot takes the attention and reads 0.
 - *start* attends to the start token, which alone holds the value 1 in another channel.
 
 The layer's MLP raises an alarm for a reading that is not 1, and clears the readings for the next
-layer. The output head takes the next token's bank from the alarms, and its place from the last token.
+layer. The output head takes the next token's bank from the alarms, and its place from the last token
+(`tokens.py` explains banks and places).
 """
 
 import hashlib
@@ -34,24 +35,28 @@ SCORE = 24.0  # in attention: e^24 outweighs any number of positions
 TOLERANCE = 1 / 16  # of the average; rounding in bf16 stays well inside it
 SHARPNESS = 256.0  # makes SiLU a ramp at the scale of TOLERANCE
 MARGIN = 16.0  # between the best logit and the next
-BLOCK = 32  # widths are multiples of it, so that a probe can be quantised in blocks
+BLOCK = 32  # widths are multiples of it, so that the model can be quantised in blocks
 
 
 def hidden_size(shape: SyntheticShape) -> int:
+    """The smallest hidden size that is a multiple of both the head count and the quantisation block."""
     return math.lcm(BLOCK, QUERIES_PER_KV_HEAD * shape.kv_heads)  # transformers wants whole heads
 
 
 def mlp_size(shape: SyntheticShape) -> int:
+    """The MLP's width: one block that does the checks, and enough more to weigh `extra_weight_mib`."""
     bytes_per_unit = 3 * hidden_size(shape) * shape.layers * (2 if shape.dtype == "fp16" else 4)
     return BLOCK * (1 + math.ceil((shape.extra_weight_mib << 20) / bytes_per_unit / BLOCK))
 
 
 def attention_weights(shape: SyntheticShape) -> int:
+    """How many attention parameters the model has, so that a huge shape can be refused unbuilt."""
     rows = 2 * (QUERIES_PER_KV_HEAD + 1) * shape.kv_heads * shape.head_dim  # query, output, key and value
     return shape.layers * rows * hidden_size(shape)
 
 
 def weights(shape: SyntheticShape) -> Iterator[tuple[str, Matrix]]:
+    """Yields each tensor under its name in a Llama checkpoint."""
     norm = _norm(shape)
     yield "model.embed_tokens.weight", _embedding(hidden_size(shape))
     for layer in range(shape.layers):
@@ -69,16 +74,17 @@ def _noise(label: str, *size: int) -> Matrix:
 
 
 def _place_code(place: int) -> list[int]:
+    """The bits of `place` as +1 and -1, so that its dot product is largest with itself."""
     return [1 if place >> bit & 1 else -1 for bit in range(vocabulary.PLACE_BITS)]
 
 
 def _start_alarm_size(shape: SyntheticShape) -> float:
-    """Small enough that a prompt with no start token, which raises it in every layer, keeps the norm."""
+    """One layer's start alarm, kept small: a prompt with no start token raises it in every layer."""
     return 4 * SIGNAL / shape.layers
 
 
 def _norm(shape: SyntheticShape) -> Matrix:
-    """Brings each channel to a scale of 1, so that the weights in a row are alike enough for int8."""
+    """RMSNorm's gain. It brings each channel to a scale of 1, so that a row's weights suit int8."""
     sizes = np.full(hidden_size(shape), SIGNAL, np.float32)
     sizes[ONE] = 1
     sizes[START_ALARM] = _start_alarm_size(shape)
@@ -129,7 +135,7 @@ def _mlp(shape: SyntheticShape, layer: int) -> dict[str, Matrix]:
     up = np.zeros_like(gate)
     down = np.zeros((hidden, units), np.float32)
 
-    # Each adds `size` times the distance by which `reading` is past `limit`, on one `side`.
+    # Each adds to `alarm` `size` times the distance by which `reading` is past `limit`, on one `side`.
     ramps = [
         (AVERAGE_READING, +1, 1 + TOLERANCE, AVERAGE_ALARM, 1.0),
         (AVERAGE_READING, -1, 1 - TOLERANCE, AVERAGE_ALARM, 1.0),
@@ -140,7 +146,7 @@ def _mlp(shape: SyntheticShape, layer: int) -> dict[str, Matrix]:
         gate[unit, ONE] = -side * SHARPNESS * limit
         up[unit, ONE] = 1 / SHARPNESS
         down[alarm, unit] = size
-    for unit, reading in enumerate([AVERAGE_READING, START_READING], start=len(ramps)):
+    for unit, reading in enumerate([AVERAGE_READING, START_READING], start=len(ramps)):  # clears it
         gate[unit, ONE] = SHARPNESS
         up[unit, reading] = 1 / SHARPNESS
         down[reading, unit] = -SIGNAL

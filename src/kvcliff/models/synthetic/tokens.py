@@ -1,7 +1,8 @@
-"""A probe model's tokens: the 256 bytes in four banks of 64, a start and an end token, and its prompt.
+"""A probe model's vocabulary (256 bytes, a start token and an end token) and its prompt.
 
-The bank of a generated token says what the model found in its cache. Its place in the bank walks
-a cycle through all 64 places.
+The byte tokens form four banks of 64 ids. The bank of a generated token, its top two bits, says what the
+model found in its cache: bank 0 means intact. Its place in the bank, the low six bits, follows a fixed
+cycle through all 64 values, so healthy output never has the same token twice in a row.
 """
 
 import string
@@ -16,7 +17,7 @@ START_ID, END_ID = BYTE_TOKENS, BYTE_TOKENS + 1
 START, END = "<s>", "</s>"
 VOCAB_SIZE = BYTE_TOKENS + 2
 
-# Bits of a token id. Neither is set while the cache is sound.
+# Bits of a token id. Neither is set while the cache is intact.
 START_NOT_FOUND = BANK_SIZE
 AVERAGE_IS_OFF = 2 * BANK_SIZE
 
@@ -25,6 +26,7 @@ BYTES_BY_ID = _READABLE + bytes(byte for byte in range(BYTE_TOKENS) if byte not 
 
 
 def next_place(token_id: int) -> int:
+    """The place of the token that follows `token_id`. With an intact cache, that is also its id."""
     return (21 * token_id + 11) % BANK_SIZE  # full period, by the Hull-Dobell theorem
 
 
@@ -32,7 +34,7 @@ SHORTEST_PROMPT = 2  # so that the first answer already needs the cache
 
 
 def probe_prompt(shape: SyntheticShape, length: int = SHORTEST_PROMPT) -> list[int]:
-    """`length` ids, or `SHORTEST_PROMPT` if that is more: the start token, then the model's own walk."""
+    """A prompt of `length` ids (at least `SHORTEST_PROMPT`): the start token, then healthy output."""
     if length > shape.context:
         raise KvcliffError(
             f"A prompt of {length} tokens does not fit the probe's context of {shape.context}. "
