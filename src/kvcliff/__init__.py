@@ -13,10 +13,21 @@ from kvcliff import _moved
 
 if TYPE_CHECKING:
     from kvcliff._util.resources import shipped
+    from kvcliff.core.errors import KvcliffError, NotNow, NotSetUp
+    from kvcliff.pipeline.answers import Diagnosis, Diff, DismissedRun, GateAnswer, Plan, RunSummary
+    from kvcliff.pipeline.study import Study
 
 __version__ = "0.1.0"
-__all__ = ["shipped"]
-_HOMES = {"_util.resources": ("shipped",)}
+__all__ = [
+    "Diagnosis", "Diff", "DismissedRun", "GateAnswer", "KvcliffError", "NotNow", "NotSetUp", "Plan",
+    "RunSummary", "Study", "shipped",
+]  # fmt: skip
+_HOMES = {
+    "_util.resources": ("shipped",),
+    "core.errors": ("KvcliffError", "NotNow", "NotSetUp"),
+    "pipeline.answers": ("Diagnosis", "Diff", "DismissedRun", "GateAnswer", "Plan", "RunSummary"),
+    "pipeline.study": ("Study",),
+}
 
 if not TYPE_CHECKING:  # or a misspelt name would pass a type check
 

@@ -32,6 +32,7 @@ def _top(
 
 
 def main() -> None:
+    """Runs the command that `sys.argv` names."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_top)
     asked = [name for name in COMMANDS if name in sys.argv[1:2]]

@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
+from kvcliff.cli.shared import ConfigFile
 from kvcliff.core.errors import KvcliffError
-from kvcliff.core.project import Project
 from kvcliff.exchange.archive.make import make, path_for_build
 from kvcliff.exchange.archive.selection import Selection
+from kvcliff.pipeline.scaffold import project_for
 from kvcliff.report.escape import for_terminal
 
 
@@ -19,11 +20,12 @@ def command(
     each_build: Annotated[
         bool, typer.Option("--each-build", help="Write one for each OS build, in results/archives/.")
     ] = False,
+    config: ConfigFile = None,
 ) -> None:
     """Pack the results, redacted and without weights, as a BagIt bag that anyone can verify."""
     if each_build == (output is not None) or (each_build and build):
         raise KvcliffError("Give either `-o FILE.zip`, with or without `--build`, or `--each-build`.")
-    project = Project()
+    project = project_for(Path.cwd(), config)
     whole = Selection.whole(project)
     if output:
         wanted = {output: whole if build is None else whole.of_build(build)}

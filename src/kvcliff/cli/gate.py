@@ -1,17 +1,14 @@
-import json
-from collections.abc import Iterable
-from typing import Annotated, NoReturn
+"""`kvcliff gate`"""
+
+from typing import Annotated
 
 import typer
 
-from kvcliff.analysis.gate.criteria import REPLY_TOKENS, Criteria
-from kvcliff.analysis.gate.document import Document, document_of, terminal_text
-from kvcliff.analysis.gate.driver import Gate
-from kvcliff.analysis.gate.stored import keep_question
+from kvcliff.analysis.gate.criteria import REPLY_TOKENS
+from kvcliff.cli.shared import AsJson, ConfigFile, Cores, Profile, finish
 from kvcliff.config import limits
-from kvcliff.core.errors import EXIT_NOT_NOW, EXIT_NOT_SET_UP, KvcliffError, NotNow
-from kvcliff.core.project import Project
-from kvcliff.pipeline.lab import Lab
+from kvcliff.pipeline.cores import DEFAULT_CORES
+from kvcliff.pipeline.study import Study
 
 
 def command(
@@ -31,44 +28,23 @@ def command(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", "-n", help="Run nothing; show what is missing.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
     reply_tokens: Annotated[int, typer.Option(min=1, help="The length of the sampled reply.")] = REPLY_TOKENS,
+    config: ConfigFile = None,
+    cores: Cores = DEFAULT_CORES,
+    profile: Profile = None,
 ) -> None:
     """Say whether the guards may go, running what is missing. Exits 0 only for `fixed`."""
-    if not 0 < temperature <= 100:
-        raise KvcliffError(f"--temperature must be above 0 and at most 100, not {temperature}.")
-    capacities = tuple(sorted(set(capacity)))
-    safe = safe_capacity or capacities[0] // 2
-    criteria = Criteria(capacities, long_tokens, temperature, tokens, safe, reply_tokens)
-    project = Project()
-    lab = Lab(project)
-    model, target = model or _only("model", lab.config.models), target or _only("target", lab.config.targets)
-    gate = Gate(lab, model, target, prompt, criteria)
-    cells = gate.cells()
-    if dry_run:
-        _finish(gate, document_of(gate, lab.table()) | gate.cost(cells), as_json)
-    if cells:
-        keep_question(project, gate.question)
-    try:
-        lab.measure(cells)
-    except NotNow as error:
-        gate.obstacle = str(error)
-        _finish(gate, document_of(gate, lab.table()), as_json, EXIT_NOT_NOW)
-    finally:
-        lab.publish()
-    _finish(gate, document_of(gate, lab.table()), as_json)
-
-
-def _only(kind: str, names: Iterable[str]) -> str:
-    defined = list(names)
-    if len(defined) != 1:
-        raise KvcliffError(
-            f"Give --{kind}: one of {', '.join(defined) or 'those that you add to config.yaml'}."
-        )
-    return defined[0]
-
-
-def _finish(gate: Gate, document: Document, as_json: bool, failure: int = 1) -> NoReturn:
-    print(json.dumps(document, indent=1) if as_json else terminal_text(document))
-    failure = {"not-now": EXIT_NOT_NOW, "not-set-up": EXIT_NOT_SET_UP}.get(gate.state.status, failure)
-    raise typer.Exit(0 if document["status"] == "fixed" else failure)
+    answer = Study(config=config, cores=cores, profile=profile).gate(
+        model,
+        target,
+        prompt=prompt,
+        capacity=capacity,
+        long_tokens=long_tokens,
+        reply_tokens=reply_tokens,
+        tokens=tokens,
+        temperature=temperature,
+        safe_capacity=safe_capacity,
+        dry_run=dry_run,
+    )
+    finish(answer, as_json)

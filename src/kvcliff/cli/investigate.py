@@ -1,19 +1,15 @@
-import json
+"""`kvcliff investigate`"""
+
 import sys
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from kvcliff.analysis.investigate.asking import Options, ask, ready_target
-from kvcliff.analysis.investigate.document import Document, document_of, plan_of, store, terminal_text
-from kvcliff.analysis.investigate.driver import Investigation
-from kvcliff.analysis.investigate.evidence import Experiment
-from kvcliff.analysis.investigate.search import forecast
+from kvcliff.cli.shared import AsJson, ConfigFile, Cores, Profile, finish
 from kvcliff.config import limits
-from kvcliff.core.errors import KvcliffError, NotNow
-from kvcliff.core.project import Project
-from kvcliff.pipeline.lab import Lab
+from kvcliff.pipeline.cores import DEFAULT_CORES
+from kvcliff.pipeline.study import Study
 from kvcliff.report.escape import for_terminal
 
 
@@ -62,51 +58,27 @@ def command(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", "-n", help="Show the next experiments and their cost.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    cores: Cores = DEFAULT_CORES,
+    profile: Profile = None,
 ) -> None:
     """Find the exact edge of a fault, and separate its possible causes."""
-    project = Project()
-    lab = Lab(project)
-    options = Options(
-        model=model,
-        target=target,
+    answer = Study(config=config, cores=cores, profile=profile).investigate(
+        model,
+        target,
         prompt=prompt,
-        axis=axis.value if axis else None,
         good=good,
         bad=bad,
+        axis=axis.value if axis else None,
         capacity=capacity,
         tokens=tokens,
         state=state,
+        count_as_bad=[each.value for each in count_as_bad or ()],
         extra_runs=extra_runs,
+        retry=retry,
+        dry_run=dry_run,
     )
-    if target:
-        ready_target(lab, target)
-    table = lab.table()
-    subject, question = ask(lab, table, options)
-    investigation = Investigation(lab, table, subject, question, count_as_bad or (), retry)
-    if dry_run:
-        investigation.read_ledger()
-        plan = plan_of(investigation, forecast(question, investigation.evidence))
-        _show(document_of(investigation) | plan, as_json)
-        return
-    try:
-        investigation.run(_announce)
-        document = document_of(investigation)
-        written = project.shown(store(project, document))
-    except NotNow:
-        _show(document_of(investigation), as_json)
-        raise
-    finally:
-        lab.publish()
-    _show(document, as_json)
-    print(f"{investigation.new_runs} new device runs. Written to {written}", file=sys.stderr)
-    if document["first_bad"] is None and not investigation.diagnosis.named("supported"):
-        raise KvcliffError(for_terminal(" ".join(document["notes"]))) if as_json else typer.Exit(1)
-
-
-def _announce(experiment: Experiment) -> None:
-    print(f"[{experiment.purpose}]", file=sys.stderr, flush=True)
-
-
-def _show(document: Document, as_json: bool) -> None:
-    print(json.dumps(document, indent=1) if as_json else terminal_text(document))
+    if as_json and answer.exit_code == 1:
+        print(for_terminal(f"kvcliff: {' '.join(answer.notes)}"), file=sys.stderr)
+    finish(answer, as_json)

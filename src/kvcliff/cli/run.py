@@ -1,3 +1,5 @@
+"""`kvcliff run`"""
+
 import os
 import signal
 import subprocess
@@ -10,8 +12,8 @@ import typer
 from kvcliff._util.resources import shipped
 from kvcliff.core.errors import KvcliffError
 from kvcliff.core.project import Project
+from kvcliff.pipeline.cores import DEFAULT_CORES
 from kvcliff.pipeline.scaffold import link_programs
-from kvcliff.report.escape import for_terminal
 
 CONTEXT = {"allow_extra_args": True, "ignore_unknown_options": True}
 
@@ -32,17 +34,15 @@ def command(
     # As if the environment were activated, for runners that start `python`.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     snakefile = [] if (project.root / "Snakefile").exists() else ["--snakefile", str(shipped("Snakefile"))]
-    snakemake = [sys.executable, "-m", "snakemake", "--cores", "4", *snakefile, *context.args]
+    snakemake = [sys.executable, "-m", "snakemake", "--cores", str(DEFAULT_CORES), *snakefile, *context.args]
     if fail_on is None:
         os.execv(sys.executable, snakemake)
     if status := _wait_for(snakemake):
         raise typer.Exit(status if status > 0 else 128 - status)
 
-    from kvcliff.pipeline.problems import failure_of
-    from kvcliff.pipeline.publish import stored_table
+    from kvcliff.pipeline.study import Study
 
-    if failure := failure_of(stored_table(project), fail_on):
-        raise KvcliffError(for_terminal(failure))
+    Study().require(fail_on)
 
 
 def _wait_for(command: list[str]) -> int:

@@ -9,6 +9,7 @@ from kvcliff.exchange.redact import redact
 from kvcliff.pipeline.ledger import Ledger
 from kvcliff.pipeline.publish import publish, stored_snapshot, table_of
 from kvcliff.report import labels
+from kvcliff.report.escape import for_terminal
 
 _LONGEST_REASON = 500
 
@@ -48,3 +49,13 @@ def _gist(row: Row) -> tuple[object, ...]:
 def _change(old: Row, new: Row) -> dict[str, Any]:
     place = {name: getattr(new, name) for name in ("model", "target", "os_build", "capacity", "cell_key")}
     return {"cell": labels.cell(new), **place, "old": old.verdict, "new": new.verdict, "reason": new.reason}
+
+
+def terminal_text(document: dict[str, Any]) -> str:
+    """What `dismiss` answered, for people."""
+    lines = [f"Dismissed run {document['run']['run_id']}: {document['run']['why']}"]
+    lines += [
+        f"  {row['cell']} on {row['target']}: {row['old']} -> {row['new']}" for row in document["changed"]
+    ]
+    lines.append("If the cell now lacks an attempt, it runs again the next time that it is asked for.")
+    return "\n".join(map(for_terminal, lines))

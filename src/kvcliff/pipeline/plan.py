@@ -1,11 +1,13 @@
 """Which runs the ledger lacks, and why."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from kvcliff._util.files import listing
 from kvcliff.core.records import Cell, Identity, Record, Settings, run_key
-from kvcliff.pipeline.attempt import RunTask
+from kvcliff.pipeline.attempt import Filing, RunTask
+from kvcliff.pipeline.ledger import run_keys_in
 from kvcliff.pipeline.planner import Planner
 from kvcliff.pipeline.snapshot import Snapshot
 from kvcliff.runners.commands import runner_command
@@ -13,6 +15,8 @@ from kvcliff.runners.machine import lock_name
 
 
 class Run(NamedTuple):
+    """One repeat of a cell, on the identity that its target has now."""
+
     cell: Cell
     cell_key: str
     identity: Identity
@@ -20,8 +24,41 @@ class Run(NamedTuple):
     key: str
 
 
+class Pending(NamedTuple):
+    """What is to be done, and the ledger's files as they were when that was decided."""
+
+    snapshot: Snapshot
+    runs: list[Run]
+    ledger_files: dict[str, tuple[int, int, int]]
+
+
+def pending(planner: Planner, cells: Sequence[Cell] | None = None, *, again: bool = False) -> Pending:
+    """What the ledger lacks of these cells, or of the matrix. With `again`, one more attempt at each."""
+    snapshot = planner.whole_study() if cells is None else planner.snapshot(cells)
+    files = listing(planner.project.ledger)
+    runs = (
+        [run for run in runs_of(snapshot) if run.repeat == 0]
+        if again
+        else pending_runs(snapshot, run_keys_in(files))
+    )
+    return Pending(snapshot, runs, files)
+
+
+def with_obstacles(snapshot: Snapshot, obstacles: Mapping[str, Filing]) -> Snapshot:
+    """The snapshot with a note on each cell, by its key, whose target went away or changed."""
+    targets, cells = dict(snapshot.targets), []
+    for each in snapshot.cells:
+        name = each.cell.target
+        if obstacle := obstacles.get(each.key or ""):
+            each = each.model_copy(update={"note": f"Target {name}: {obstacle.message}"})
+            if obstacle.state:  # the build that was planned for is no longer the current one
+                targets[name] = targets[name].model_copy(update={"state": obstacle.state})
+        cells.append(each)
+    return snapshot.model_copy(update={"targets": targets, "cells": cells})
+
+
 def runs_of(snapshot: Snapshot) -> Iterator[Run]:
-    """Cells that differ only in the name of their model or prompt share their runs."""
+    """Every run that the cells ask for. Cells that differ only in a model's or prompt's name share theirs."""
     identities = {
         name: (target.state.identity, target.state.identity.key)
         for name, target in snapshot.targets.items()
@@ -39,6 +76,7 @@ def runs_of(snapshot: Snapshot) -> Iterator[Run]:
 
 
 def pending_runs(snapshot: Snapshot, recorded: Collection[str]) -> list[Run]:
+    """The runs whose keys are not among those `recorded`, under today's identity or an older form of it."""
     older_keys = cache(lambda target, identity: set(snapshot.first_seen.older_keys(target, identity)))
 
     def is_recorded(run: Run) -> bool:
@@ -51,6 +89,7 @@ def pending_runs(snapshot: Snapshot, recorded: Collection[str]) -> list[Run]:
 
 
 def task_for(planner: Planner, snapshot: Snapshot, run: Run, *, again: bool = False) -> RunTask:
+    """All that one attempt needs, so that it can be made in another process without the config."""
     model, target = planner.model(run.cell.model), planner.config.targets[run.cell.target]
     return RunTask(
         cell=run.cell,
@@ -71,7 +110,7 @@ def task_for(planner: Planner, snapshot: Snapshot, run: Run, *, again: bool = Fa
 
 
 def reasons(planner: Planner, runs: Sequence[Run], records: Sequence[Record]) -> list[str]:
-    """`records` come oldest first, so each run is compared with the newest of its kind."""
+    """Why each run is due: what has changed since the newest like record. `records` come oldest first."""
     by_key = {record.cell_key: record for record in records}
     completed = cache(planner.first_seen.completed)
     identity_key = cache(lambda target, identity: completed(target, identity).key)

@@ -1,13 +1,17 @@
-"""A new study outside the checkout, made of the checkout's own files."""
+"""Setting up a study's folder: a new one from the shipped files, or one whose config is given in code."""
 
 import contextlib
+import json
 import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from kvcliff._util.files import write_once
+from kvcliff._util.hashing import key_of
 from kvcliff._util.resources import shipped
 from kvcliff.core.errors import KvcliffError
 from kvcliff.core.project import Project
@@ -26,7 +30,18 @@ workflow.default_target = "all"  # an included file cannot set it
 _IGNORED = "/.venv/\n/.venvs/\n.kvcliff/\n.snakemake/\n.*.partial\ndvc_plots/\n"
 
 
+def project_for(root: Path, config: str | os.PathLike[str] | Mapping[str, Any] | None) -> Project:
+    """A config that is given as a dict goes through a file, so that it is read and checked like any other."""
+    if not isinstance(config, Mapping):
+        return Project(root, os.fspath(config or "config.yaml"))
+    text = json.dumps(config, indent=1, ensure_ascii=False, default=str)
+    project = Project(root, f".kvcliff/configs/{key_of(text)}.yaml")
+    write_once(project.config, text)
+    return project
+
+
 def create_study(project: Project) -> None:
+    """Writes the default config, the Snakefile and the profiles, and sets up git and DVC."""
     files = {name: shipped(name).read_text(encoding="utf-8") for name in _COPIED} | {"Snakefile": SNAKEFILE}
     for name in files:
         if (project.root / name).exists():

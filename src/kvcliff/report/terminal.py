@@ -1,8 +1,13 @@
-"""The table that a run ends with."""
+"""Tables for the terminal: the one that a run ends with, and that of `diff`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from kvcliff.analysis.diff import CHANGES, Comparison
 from kvcliff.core.rows import Row, Table
 from kvcliff.report.escape import for_terminal
 from kvcliff.report.labels import cache_words, cell, counted, not_run, sections, speed_words, words
@@ -13,6 +18,7 @@ _HEADER = ("model", "target", "build", "prompt", "capacity", "cache", "tokens", 
 
 
 def render(table: Table) -> str:
+    """The current rows by kind of evidence, with the reason of each that proves nothing."""
     rows = table.rows
     lines: list[str] = []
     for section in sections(rows):
@@ -45,7 +51,34 @@ def _cells(row: Row) -> list[str]:
     return [words(each) for each in (*place, row.bound_capacity, row.verdict, speed_words(row))]
 
 
+def render_diff(comparisons: Sequence[Comparison]) -> str:
+    """For each pair of builds, the counts and the cells that did not stay as they were."""
+    return "\n".join(line for pair in comparisons for line in _diff_lines(pair))
+
+
+def _diff_lines(pair: Comparison) -> Iterator[str]:
+    old, new, cells = pair.old, pair.new, list(pair.cells())
+    changes = {change: [each for each in cells if each.change == change] for change in CHANGES}
+    targets = old.target if old.target == new.target else f"{old.target} -> {new.target}"
+    planted = " (planted, not measured)" if any(each.row.evidence == "planted" for each in cells) else ""
+    counts = ", ".join(f"{len(found)} {change}" for change, found in changes.items())
+    yield for_terminal(f"{targets}{planted}, {old.label([new])} -> {new.label([old])}: {counts}")
+    yield from map(for_terminal, pair.notes)
+    listed = [*changes["regressed"], *changes["fixed"], *changes["untested"]]
+    yield from grid(
+        [
+            (each.change, cell(each.row), "{old} -> {new}".format_map(each.document()), each.reason)
+            for each in listed[:_MOST_ROWS]
+        ]
+    )
+    if listed[_MOST_ROWS:]:
+        yield f"  ... and {len(listed) - _MOST_ROWS} more, which --json lists"
+
+
 def grid(rows: Sequence[Sequence[str]]) -> list[str]:
-    cells = [[for_terminal(text) for text in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    """Lines of aligned columns, wide characters included. Nothing is wrapped, so each row stays greppable."""
+    table = RichTable.grid(padding=(0, 2))
+    for row in rows:
+        table.add_row(*(Text(for_terminal(text)) for text in row))
+    lines = Console(width=1 << 16, color_system=None).render_lines(table, pad=False)
+    return [f"  {''.join(each.text for each in line)}".rstrip() for line in lines] if rows else []

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from kvcliff.analysis.gate.criteria import Check, Criteria, GateQuestion
+from kvcliff.analysis.gate.document import Document, document_of
+from kvcliff.analysis.gate.stored import keep_question
 from kvcliff.config.schema import Prompt
-from kvcliff.core.errors import KvcliffError
+from kvcliff.core.errors import KvcliffError, NotNow
 from kvcliff.core.records import Abilities, Cell, Settings
 from kvcliff.core.rows import Entry
 from kvcliff.pipeline.lab import Lab
@@ -17,10 +19,13 @@ LONG_PROMPT = "builtin long"
 
 
 class Gate:
+    """One call of `gate`: its question, resolved against the target and the model as they are now."""
+
     def __init__(self, lab: Lab, model: str, target: str, prompt: str | None, criteria: Criteria) -> None:
         self.lab, self.model, self.target, self.criteria = lab, model, target, criteria
         self.state = lab.target(target)
         self.prompt = prompt or self._long_prompt()
+        self.was_interrupted = False
         self.prompt_ids: tuple[int, ...] = ()
         self.obstacle = self._obstacle()  # why no run could give `fixed`
         if self.state.status != "not-set-up" and not lab.model(model).spec.oracle:
@@ -42,8 +47,24 @@ class Gate:
         self.checks, self.build = self.question.checks, self.question.build
         self.obstacle = self.obstacle or self._undeclared()
 
+    def plan(self) -> Document:
+        """The answer from the ledger as it is, with the cost of what is missing."""
+        return document_of(self, self.lab.table()) | self._cost(self.cells())
+
+    def run(self) -> Document:
+        """Runs what is missing, writes results/, and gives the answer."""
+        if cells := self.cells():
+            keep_question(self.lab.project, self.question)
+        try:
+            self.lab.measure(cells)
+        except NotNow as error:
+            self.obstacle, self.was_interrupted = str(error), True
+        finally:
+            self.lab.publish()
+        return document_of(self, self.lab.table())
+
     def cells(self) -> list[Cell]:
-        """Each asks for as many repeats as it takes to make up for attempts that showed nothing."""
+        """The checks as cells, each with enough repeats to make up for attempts that showed nothing."""
         checks = [] if self.obstacle else self.checks
         cells = [self._cell(check.settings, check.repeats, check.cut) for check in checks]
         return [
@@ -51,7 +72,7 @@ class Gate:
             for check, cell, entry in zip(checks, cells, self.lab.recorded(cells), strict=True)
         ]
 
-    def cost(self, cells: Sequence[Cell]) -> dict[str, Any]:
+    def _cost(self, cells: Sequence[Cell]) -> dict[str, Any]:
         """What the ledger lacks of these cells, in runs and in tokens."""
         missing = [
             (cell.settings, len(self.lab.prompt_ids(cell)), runs)

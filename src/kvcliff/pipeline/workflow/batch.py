@@ -17,11 +17,14 @@ from kvcliff._util.files import write_atomic
 from kvcliff.core.project import Project
 
 BATCHES = ".kvcliff/batches"
+PREPARED_BATCH = "KVCLIFF_BATCH"  # a variable that hands Snakemake a batch whose jobs are already written
 _KEEP_FAILED_S = 14 * 86400
 
 
 @dataclass
 class Job:
+    """One call of a rule."""
+
     stage: str
     name: str
     message: str
@@ -37,6 +40,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Batch:
+    """The folder of one invocation's jobs."""
+
     project: Project
     id: str = field(default_factory=lambda: secrets.token_hex(4))
 
@@ -53,31 +58,43 @@ class Batch:
         return self.folder / "summary.json"
 
     def spec(self, job_id: str) -> str:
+        """The path of a job's description, for a rule's input."""
         return f"{BATCHES}/{self.id}/{job_id}.json"
 
     def receipt(self, job_id: str) -> str:
+        """The path that a job touches when it is done, for a rule's output."""
         return f"{BATCHES}/{self.id}/{job_id}.done"
 
     def add(self, job: Job) -> None:
+        """Writes a job's description."""
         path = self.project.root / self.spec(job.id)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(vars(job)))
 
     def job(self, job_id: str) -> Job:
+        """Reads a job's description."""
         return Job(**json.loads((self.project.root / self.spec(job_id)).read_bytes()))
 
+    def jobs(self) -> list[Job]:
+        """All that were added."""
+        return [self.job(f"{path.parent.name}/{path.stem}") for path in sorted(self.folder.glob("*/*.json"))]
+
     def note_failure(self, job: Job, message: str) -> None:
+        """Keeps a job's message, to be shown under the table."""
         with contextlib.suppress(OSError):  # the job prints it too
             write_atomic(self.folder / f"{job.id}.error", message, durable=False)
 
     def failures(self) -> list[str]:
+        """The distinct messages of the jobs that failed."""
         return list(dict.fromkeys(path.read_text() for path in sorted(self.folder.glob("*/*.error"))))
 
     def remove(self) -> None:
+        """Deletes the batch with its logs."""
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def remove_old_batches(project: Project) -> None:
+    """Deletes the logs that failed runs left, after two weeks."""
     for folder in (project.root / BATCHES).glob("*"):
         with contextlib.suppress(FileNotFoundError):  # another run may be removing it
             if time.time() - folder.stat().st_mtime > _KEEP_FAILED_S:

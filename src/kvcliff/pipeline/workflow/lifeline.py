@@ -18,6 +18,7 @@ def _path(batch: Batch) -> Path:
 
 
 def hold_lifeline(batch: Batch, until: contextlib.ExitStack) -> None:
+    """Holds the lock that this machine's jobs watch, until the stack is closed."""
     until.enter_context(held(_path(batch)))
     until.callback(_path(batch).unlink, missing_ok=True)  # so that a failed job can be run by hand
 

@@ -25,10 +25,11 @@ def jobs_for(
     runs: Sequence[Run],
     records: Sequence[Record],
     cores: int | None = None,
+    again: bool = False,
 ) -> list[Job]:
-    """`cores` is Snakemake's `--cores`."""
+    """The jobs for these runs, with their threads and resources. The last one writes the tables."""
     store = OracleStore(planner.project.oracle)
-    cells = _cell_jobs(planner, snapshot, runs, records)
+    cells = _cell_jobs(planner, snapshot, runs, records, again)
     bundles = _bundle_jobs(planner, runs)
     oracles = {_oracle_name(model.oracle): model.oracle for model in planner.models.values() if model.oracle}
     cases = cases_of(snapshot, records, store)
@@ -65,18 +66,19 @@ def _resources(configured: Mapping[str, str]) -> dict[str, int | str]:
 
 
 def device_resource(run: Run, lock: str | None = None) -> str:
+    """The Snakemake resource that keeps two jobs off one device."""
     return f"device_{lock or run.identity.device}"
 
 
 def _cell_jobs(
-    planner: Planner, snapshot: Snapshot, runs: Sequence[Run], records: Sequence[Record]
+    planner: Planner, snapshot: Snapshot, runs: Sequence[Run], records: Sequence[Record], again: bool
 ) -> list[Job]:
     jobs = []
     for run, reason in zip(runs, reasons(planner, runs, records), strict=True):
-        task = task_for(planner, snapshot, run)
+        task = task_for(planner, snapshot, run, again=again)
         resources = _resources(planner.config.targets[run.cell.target].resources)
         resources[device_resource(run, task.lock)] = 1
-        message = f"Run {run.cell.label} ({reason})"
+        message = f"Run {run.cell.label} ({'another attempt' if again else reason})"
         after = [f"bundle/{task.model_facts.bundle_id}"]
         jobs.append(Job("cell", run.key, message, task.model_dump(mode="json"), after, 1, resources))
     return jobs

@@ -12,10 +12,12 @@ from kvcliff.report.escape import for_terminal
 
 
 def pin_bundle(batch: Batch, job: Job) -> None:
+    """Fetches or builds a bundle, and checks it against its pin."""
     prepare(batch.project, Recipe.model_validate(job.task))
 
 
 def generate_references(batch: Batch, job: Job) -> None:
+    """Has an oracle generate its greedy tokens for the job's prompts."""
     from kvcliff.models.oracle.jobs import Oracle, Wanted, compute
 
     references = {tuple(prompt): tokens for prompt, tokens in job.task["references"]}
@@ -23,7 +25,7 @@ def generate_references(batch: Batch, job: Job) -> None:
 
 
 def run_cell(batch: Batch, job: Job) -> None:
-    """A target that is away fails no job: the others go on, and the run fails after the tables."""
+    """Makes one attempt. A target that is away fails no job, so the others go on to the tables."""
     task = RunTask.model_validate(job.task)
     outcome = attempt(batch.project, task)
     print(for_terminal(f"{task.cell.label}: {outcome.message}"), file=sys.stderr)
@@ -33,6 +35,7 @@ def run_cell(batch: Batch, job: Job) -> None:
 
 
 def score_outputs(batch: Batch, job: Job) -> None:
+    """Has an oracle score the outputs that it has not seen."""
     from kvcliff.models.oracle.jobs import Oracle
     from kvcliff.pipeline.cases import score
     from kvcliff.pipeline.snapshot import read_snapshot
@@ -41,24 +44,19 @@ def score_outputs(batch: Batch, job: Job) -> None:
     score(batch.project, oracle, read_snapshot(batch.snapshot), Ledger(batch.project.ledger).records())
 
 
+def obstacles_of(batch: Batch) -> dict[str, Filing]:
+    """By cell key, the runs of a batch that could not be filed."""
+    paths = batch.folder.glob("obstacles/*.json")
+    return {path.stem: Filing.model_validate_json(path.read_bytes()) for path in paths}
+
+
 def write_tables(batch: Batch, job: Job | None = None) -> None:
+    """Judges the whole ledger and writes results/."""
+    from kvcliff.pipeline.plan import with_obstacles
     from kvcliff.pipeline.publish import publish
     from kvcliff.pipeline.snapshot import read_snapshot
 
-    snapshot = read_snapshot(batch.snapshot)
-    obstacles = {
-        path.stem: Filing.model_validate_json(path.read_bytes())
-        for path in batch.folder.glob("obstacles/*.json")
-    }
-    targets, cells = dict(snapshot.targets), []
-    for each in snapshot.cells:
-        name = each.cell.target
-        if obstacle := obstacles.get(each.key or ""):
-            each = each.model_copy(update={"note": f"Target {name}: {obstacle.message}"})
-            if obstacle.state:  # the build that was planned for is no longer the current one
-                targets[name] = targets[name].model_copy(update={"state": obstacle.state})
-        cells.append(each)
-    summary = publish(batch.project, snapshot.model_copy(update={"targets": targets, "cells": cells}))
+    summary = publish(batch.project, with_obstacles(read_snapshot(batch.snapshot), obstacles_of(batch)))
     write_atomic(batch.summary, summary.model_dump_json(), durable=False)
 
 

@@ -15,6 +15,7 @@ from kvcliff.pipeline.workflow.lifeline import follow_lifeline
 
 
 def main(stage: str, batch_id: str, name: str = "") -> None:
+    """Does one job of a batch, and leaves its receipt or its message."""
     batch = Batch(Project(), batch_id)
     if stage == "check":  # the problems themselves are printed last, under the table
         problems = json.loads(batch.summary.read_bytes())["problems"]

@@ -1,0 +1,97 @@
+"""What the methods of `Study` return. Each has the fields of its command's `--json`."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Json = dict[str, Any]
+
+
+class Answer(BaseModel):
+    """A command's answer. Keys of its JSON that a class does not list are attributes too."""
+
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+
+    text: str = Field(exclude=True, repr=False)  # as the command prints it
+    exit_code: int = Field(default=0, exclude=True)  # as the command ends
+
+    def as_json(self) -> Json:
+        """What the command prints with `--json`."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Plan(Answer):
+    """The runs that the ledger lacks, each with its reason."""
+
+    runs: list[Json]
+    recorded: int
+    skipped: list[Json]
+
+
+class RunSummary(Answer):
+    """The table as a run ends with it."""
+
+    device_runs: int
+    problems: list[str]
+
+
+class GateAnswer(Answer):
+    """Whether the guard may go. docs/gate.md explains each field."""
+
+    status: Literal["fixed", "mitigated", "broken", "untested"]
+    summary: str
+    model: str
+    target: str
+    os_build: str | None
+    current: bool
+    notes: list[str]
+    not_tried: list[str]
+    criteria: Json
+    checks: list[Json]
+    faults: list[Json]
+    not_covered: list[str]
+    envelope: Json | None
+    builds: list[Json]
+    builds_needing_guard: list[Json]
+    next: list[Json] | None = None  # these two only from a dry run
+    expected_runs: int | None = None
+
+
+class Diagnosis(Answer):
+    """A fault's edge and its causes. docs/investigating.md explains each field."""
+
+    summary: str
+    model: str
+    target: str
+    complete: bool
+    axis: str
+    last_good: int | None
+    first_bad: int | None
+    exact: bool
+    monotone: bool | None
+    causes: list[Json]
+    device_runs: int
+    experiments: list[Json]
+    notes: list[str]
+    next: list[Json] | None = None  # these two only from a dry run
+    expected_runs: int | None = None
+
+
+class Diff(Answer):
+    """The cells of two builds, by what became of them."""
+
+    compared: list[Json]
+    fixed: list[Json]
+    regressed: list[Json]
+    unchanged: list[Json]
+    untested: list[Json]
+
+
+class DismissedRun(Answer):
+    """A run that no longer counts, and the rows that this changed."""
+
+    run: Json
+    changed: list[Json]

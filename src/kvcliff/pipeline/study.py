@@ -1,0 +1,291 @@
+"""A study from Python. The commands are thin calls of this class.
+
+Each method imports what it needs, since `plan` must not wait for the libraries of the others.
+"""
+
+import sys
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field, validate_call
+
+from kvcliff.config import limits
+from kvcliff.config.load import load_config
+from kvcliff.core.errors import EXIT_NOT_NOW, EXIT_NOT_SET_UP, KvcliffError, NotNow
+from kvcliff.pipeline.answers import Diagnosis, Diff, DismissedRun, GateAnswer, Plan, RunSummary
+from kvcliff.pipeline.cores import DEFAULT_CORES
+from kvcliff.pipeline.ledger import Ledger
+from kvcliff.pipeline.plan import pending, reasons, runs_of
+from kvcliff.pipeline.planner import Planner
+from kvcliff.pipeline.scaffold import project_for
+from kvcliff.report.escape import for_terminal
+
+if TYPE_CHECKING:
+    import pandas
+
+    from kvcliff.pipeline.lab import Lab
+
+Size = Annotated[int, Field(ge=1, le=limits.CAPACITY)]
+Pair = Annotated[int, Field(ge=2, le=limits.CAPACITY)]
+FailOn = Literal["fault", "unproven"]
+
+
+class Study:
+    """The study in a folder: its config, its ledger and its results.
+
+    `config` is another file than the folder's config.yaml, or the config itself as a dict. `cores` and
+    `profile` mean what they do to Snakemake: with a profile, runs and oracles go to its executor.
+    Every method reads the config and probes the targets afresh.
+    """
+
+    def __init__(
+        self,
+        folder: str | PathLike[str] = ".",
+        config: str | PathLike[str] | Mapping[str, Any] | None = None,
+        *,
+        cores: int = DEFAULT_CORES,
+        profile: str | PathLike[str] | None = None,
+    ) -> None:
+        self._project = project_for(Path(folder).absolute(), config)
+        self._cores, self._profile = cores, profile
+
+    def __repr__(self) -> str:
+        return f"Study({str(self._project.root)!r})"
+
+    def plan(self) -> Plan:
+        """Says which cells would run, and why. It runs none."""
+        planner = Planner(self._project, load_config(self._project))
+        snapshot, runs, files = pending(planner)
+        explained = list(
+            zip(runs, reasons(planner, runs, Ledger(self._project.ledger).records(files)), strict=True)
+        )
+        done = sum(1 for _ in runs_of(snapshot)) - len(runs)
+        skipped = Counter((each.cell.target, each.note) for each in snapshot.cells if each.key is None)
+        lines = [f"{run.cell.label}: {reason}" for run, reason in explained]
+        lines += [f"Skipped, {count} cells: {why}" for (_, why), count in skipped.items()]
+        lines.append(f"{len(runs)} runs to do, {done} already in the ledger.")
+        return Plan(
+            text="\n".join(map(for_terminal, lines)),
+            runs=[
+                {
+                    **run.cell.model_dump(exclude={"settings", "repeats"}),
+                    **run.cell.settings.model_dump(),
+                    "repeat": run.repeat,
+                    "reason": reason,
+                }
+                for run, reason in explained
+            ],
+            recorded=done,
+            skipped=[
+                {"target": name, "cells": count, "reason": why} for (name, why), count in skipped.items()
+            ],
+        )
+
+    @validate_call
+    def run(self, fail_on: FailOn | None = None) -> RunSummary:
+        """Runs what the matrix lacks, and writes results/. Where `kvcliff run` fails, it then raises."""
+        lab = self._lab()
+        summary = lab.run_matrix()
+        if summary.problems:
+            raise KvcliffError(for_terminal(" ".join(summary.problems)))
+        if fail_on:
+            self.require(fail_on)
+        return RunSummary(text=summary.text, problems=[], device_runs=lab.device_runs)
+
+    @validate_call
+    def require(self, fail_on: FailOn) -> None:
+        """Raises where `kvcliff run --fail-on` fails, going by the last run."""
+        from kvcliff.pipeline.problems import failure_of
+        from kvcliff.pipeline.publish import stored_table
+
+        if failure := failure_of(stored_table(self._project), fail_on):
+            raise KvcliffError(for_terminal(failure))
+
+    def rerun(self, *, dry_run: bool = False, **columns: object) -> RunSummary:
+        """Adds an attempt at each cell of the matrix whose row has these values, one or a list of each."""
+        from kvcliff.report.data import COLUMNS
+
+        if unknown := sorted(columns.keys() - {*COLUMNS}):
+            raise KvcliffError(f"The table has no column {unknown[0]!r}. docs/formats.md lists them.")
+        wanted = {name: _listed(value) for name, value in columns.items() if value is not None}
+        lab = self._lab()
+        matching = [
+            (cell, row)
+            for cell, row in zip(lab.config.cells(), lab.table().rows, strict=False)
+            if all(getattr(row, name) in values for name, values in wanted.items() if values)
+        ]
+        cells = [cell for cell, row in matching if row.cell_key]
+        if not cells:
+            raise KvcliffError(
+                matching[0][1].reason
+                if matching
+                else "No cell of the matrix matches. See results/verdicts.md."
+            )
+        if dry_run:
+            return RunSummary(
+                text="\n".join(for_terminal(cell.label) for cell in cells), problems=[], device_runs=0
+            )
+        problems, exit_code = [], 1
+        try:
+            lab.measure(cells, again=True)
+        except NotNow as error:
+            problems, exit_code = [str(error)], error.exit_code
+        finally:
+            summary = lab.publish()
+        problems += summary.problems
+        return RunSummary(
+            text=summary.text,
+            problems=problems,
+            device_runs=lab.device_runs,
+            exit_code=exit_code * bool(problems),
+        )
+
+    def table(self) -> "pandas.DataFrame":
+        """The columns of verdicts.csv, judged from the ledger for the config and builds of the last run."""
+        import pandas
+
+        from kvcliff.pipeline.publish import stored_table
+        from kvcliff.report.data import COLUMNS, as_dict
+
+        rows = list(map(as_dict, stored_table(self._project).rows))
+        return pandas.DataFrame(rows, columns=list(COLUMNS), dtype=object).astype(_dtypes())
+
+    @validate_call
+    def gate(
+        self,
+        model: str | None = None,
+        target: str | None = None,
+        *,
+        prompt: str | None = None,
+        capacity: Pair | Annotated[Sequence[Pair], Field(min_length=1)] = (2048, 4096),
+        long_tokens: Size = 1024,
+        reply_tokens: Size = 256,
+        tokens: Pair = 24,
+        temperature: float = 0.7,
+        safe_capacity: Size | None = None,
+        dry_run: bool = False,
+    ) -> GateAnswer:
+        """Says whether the guards may go, running what is missing. Only `status == "fixed"` says yes."""
+        from kvcliff.analysis.gate.criteria import Criteria
+        from kvcliff.analysis.gate.document import terminal_text
+        from kvcliff.analysis.gate.driver import Gate
+
+        if not 0 < temperature <= 100:
+            raise KvcliffError(f"--temperature must be above 0 and at most 100, not {temperature}.")
+        sizes = tuple(sorted({capacity} if isinstance(capacity, int) else set(capacity)))
+        criteria = Criteria(
+            sizes, long_tokens, temperature, tokens, safe_capacity or sizes[0] // 2, reply_tokens
+        )
+        lab = self._lab()
+        model, target = (
+            model or _only("model", lab.config.models),
+            target or _only("target", lab.config.targets),
+        )
+        gate = Gate(lab, model, target, prompt, criteria)
+        document = gate.plan() if dry_run else gate.run()
+        away = "not-now" if gate.was_interrupted else gate.state.status
+        failure = {"not-now": EXIT_NOT_NOW, "not-set-up": EXIT_NOT_SET_UP}.get(away, 1)
+        return GateAnswer(
+            **document, text=terminal_text(document), exit_code=failure * (document["status"] != "fixed")
+        )
+
+    @validate_call
+    def investigate(
+        self,
+        model: str | None = None,
+        target: str | None = None,
+        *,
+        prompt: str | None = None,
+        good: Size | None = None,
+        bad: Size | None = None,
+        axis: Literal["capacity", "fill"] | None = None,
+        capacity: Size | None = None,
+        tokens: Size | None = None,
+        state: str | None = None,
+        count_as_bad: Sequence[Literal["crashed", "hung", "suspect", "truncated"]] = (),
+        extra_runs: Annotated[int, Field(ge=0, le=1000)] = 0,
+        retry: bool = False,
+        dry_run: bool = False,
+    ) -> Diagnosis:
+        """Finds the edge of a fault and separates its causes. If it is cut off, `complete` is false."""
+        from kvcliff.analysis.investigate.asking import Options, ask, ready_target
+        from kvcliff.analysis.investigate.document import document_of, plan_of, store, terminal_text
+        from kvcliff.analysis.investigate.driver import Investigation
+        from kvcliff.analysis.investigate.search import forecast
+
+        lab = self._lab()
+        if target:
+            ready_target(lab, target)
+        table = lab.table()
+        options = Options(model, target, prompt, axis, good, bad, capacity, tokens, state, extra_runs)
+        subject, question = ask(lab, table, options)
+        investigation = Investigation(lab, table, subject, question, count_as_bad, retry)
+        if dry_run:
+            investigation.read_ledger()
+            document = document_of(investigation) | plan_of(
+                investigation, forecast(question, investigation.evidence)
+            )
+            return Diagnosis(**document, text=terminal_text(document))
+        try:
+            investigation.run(lambda experiment: _tell(f"[{experiment.purpose}]"))
+            document = document_of(investigation)
+            written = self._project.shown(store(self._project, document))
+            _tell(f"{investigation.new_runs} new device runs. Written to {written}")
+            exit_code = int(document["first_bad"] is None and not investigation.diagnosis.named("supported"))
+        except NotNow as error:
+            _tell(f"kvcliff: {error}")
+            document, exit_code = document_of(investigation), error.exit_code
+        finally:
+            lab.publish()
+        return Diagnosis(**document, text=terminal_text(document), exit_code=exit_code)
+
+    def diff(self, old: str | None = None, new: str | None = None, *, target: str | None = None) -> Diff:
+        """Says what changed between two builds: by default, each target's current one and the one before."""
+        from kvcliff.analysis import diff
+        from kvcliff.pipeline.publish import stored_table
+        from kvcliff.report.terminal import render_diff
+
+        comparisons = diff.compare(stored_table(self._project), old, new, target)
+        document = diff.document(comparisons)
+        return Diff(**document, text=render_diff(comparisons), exit_code=int(bool(document["regressed"])))
+
+    def dismiss(self, run_id: str, why: str) -> DismissedRun:
+        """Stops counting a run that was spoilt. Its record and log stay in the ledger."""
+        from kvcliff.pipeline.dismissal import dismiss, terminal_text
+
+        document = dismiss(self._project, run_id, why)
+        return DismissedRun(**document, text=terminal_text(document))
+
+    def _lab(self) -> "Lab":
+        from kvcliff.pipeline.lab import Lab
+
+        return Lab(self._project, cores=self._cores, profile=self._profile)
+
+
+def _only(kind: str, names: Collection[str]) -> str:
+    if len(names) != 1:
+        raise KvcliffError(
+            f"Give --{kind}: one of {', '.join(names) or 'those that you add to config.yaml'}."
+        )
+    return next(iter(names))
+
+
+def _listed(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple | set) else [value]
+
+
+def _dtypes() -> dict[str, str]:
+    """From the types of `Row`, so that a column is the same in every study, with or without gaps."""
+    from typing import get_type_hints
+
+    from kvcliff.core.rows import Row
+
+    dtypes = {bool: "bool", int: "Int64", int | None: "Int64", float | None: "float64"}
+    return {name: dtypes.get(hint, "object") for name, hint in get_type_hints(Row).items()}
+
+
+def _tell(progress: str) -> None:
+    print(for_terminal(progress), file=sys.stderr, flush=True)
