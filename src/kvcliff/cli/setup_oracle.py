@@ -12,7 +12,7 @@ from kvcliff.config.messages import suggestion
 from kvcliff.config.schema import Config
 from kvcliff.core.errors import KvcliffError
 from kvcliff.core.project import Project
-from kvcliff.models.oracle.environment import make_environment
+from kvcliff.models.environments import make_environment
 from kvcliff.models.pins.fetch import fetch
 from kvcliff.models.pins.origin import Origin
 from kvcliff.models.pins.resolve import resolve

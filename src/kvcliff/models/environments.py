@@ -18,14 +18,29 @@ _LIST_VERSIONS = (
 )
 
 
+def make_environment(folder: Path, requirements: Path) -> None:
+    """Makes a virtual environment from `requirements`, unless this or scripts/env has finished one there."""
+    mark = folder / ".made-from"
+    if mark.exists():
+        return
+    print(f"Installing {folder}", file=sys.stderr, flush=True)
+    for command in (
+        [sys.executable, "-m", "venv", str(folder)],
+        [str(folder / "bin" / "python"), "-m", "pip", "install", "--requirement", str(requirements)],
+    ):
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        if done.returncode:
+            raise KvcliffError(f"Could not install {folder}. {last_lines(done.stderr or done.stdout)}")
+    mark.write_text(f"{requirements.name}\n")
+
+
 def installed_versions(python: str | None, packages: Sequence[str], cwd: Path) -> dict[str, str]:
     """The version of each package in `python` (None: this one), without a build tag such as +cpu.
 
     It imports none of them, and raises NotSetUp if one is missing.
     """
     found = _versions_here(packages) if python is None else _versions_in(python, cwd)
-    missing = [name for name in packages if name not in found]
-    if missing:
+    if missing := [name for name in packages if name not in found]:
         raise NotSetUp(f"{missing[0]} is not installed for {python or 'this Python'}.")
     return {name: found[name].partition("+")[0] for name in packages}
 

@@ -12,7 +12,7 @@ from kvcliff.config.editing import with_model_keys
 from kvcliff.config.load import load_config
 from kvcliff.core.errors import KvcliffError
 from kvcliff.core.project import Project
-from kvcliff.models.oracle.environment import make_environment
+from kvcliff.models.environments import make_environment
 from support.programs import REPOSITORY
 
 CHANGES = {"oracle": None, "trust_remote_code": True, "python": ".venvs/transformers4/bin/python"}
