@@ -17,29 +17,35 @@ PARTIAL_SUFFIX = ".partial"
 
 
 @contextlib.contextmanager
-def _staged(path: Path, content: bytes | str, *, durable: bool) -> Iterator[Path]:
+def staged_beside(path: Path) -> Iterator[Path]:
+    """A hidden path in the same folder, to write and then move to `path`. If left behind, it is removed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     staged = path.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
     try:
-        with staged.open("xb") as stream:
-            stream.write(content.encode() if isinstance(content, str) else content)
-            if durable:
-                stream.flush()
-                os.fsync(stream.fileno())
         yield staged
     finally:
         staged.unlink(missing_ok=True)
 
 
+def _write_new(path: Path, content: bytes | str, *, durable: bool) -> None:
+    with path.open("xb") as stream:
+        stream.write(content.encode() if isinstance(content, str) else content)
+        if durable:
+            stream.flush()
+            os.fsync(stream.fileno())
+
+
 def write_atomic(path: Path, content: bytes | str, *, durable: bool = True) -> None:
     """Replaces `path` in one step. Without `durable` it skips the fsync, which a cache does not need."""
-    with _staged(path, content, durable=durable) as staged:
+    with staged_beside(path) as staged:
+        _write_new(staged, content, durable=durable)
         staged.replace(path)
 
 
 def write_once(path: Path, content: bytes | str) -> bool:
     """Create `path` unless it exists. Returns whether this call created it."""
-    with _staged(path, content, durable=True) as staged:
+    with staged_beside(path) as staged:
+        _write_new(staged, content, durable=True)
         try:
             os.link(staged, path)
         except FileExistsError:
@@ -86,7 +92,7 @@ def build_once(folder: Path, build: Callable[[Path], None]) -> None:
     with held(folder.with_name(f"{folder.name}.lock")):
         if folder.exists():
             return
-        staged = folder.with_name(f"{folder.name}.partial")
+        staged = folder.with_name(folder.name + PARTIAL_SUFFIX)
         shutil.rmtree(staged, ignore_errors=True)
         build(staged)
         staged.rename(folder)

@@ -7,7 +7,8 @@ those kvcliff modules that do the same (`core.errors`, `_util.files`, `_util.has
 from __future__ import annotations
 
 import sys
-from pathlib import Path
+
+from kvcliff._util.resources import PACKAGE
 
 # PYTHONPATH would also expose our site-packages and shadow the other environment's libraries.
 _BOOTSTRAP = """\
@@ -21,5 +22,4 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
 
 def module_command(module: str, python: str | None = None) -> list[str]:
     """The command line that runs `module` as a script in `python`, or in this interpreter."""
-    package = Path(__file__).resolve().parents[1] / "__init__.py"
-    return [python or sys.executable, "-c", _BOOTSTRAP, str(package), module]
+    return [python or sys.executable, "-c", _BOOTSTRAP, str(PACKAGE / "__init__.py"), module]

@@ -47,22 +47,21 @@ def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedMod
     language = language_of(bundle) if bundle else None
     source = _source(project, spec, needed=not (bundle and spec.oracle), online=online)
     architecture = source.descriptors.get("config.json") if source else None
-    if spec.rope_factors != "by-position" and not factor_switch(architecture or {}):
+    config = architecture or {}
+    if spec.rope_factors != "by-position" and not factor_switch(config):
         raise KvcliffError("Its source's config.json has no LongRoPE factors. Remove `rope_factors`.")
     origin = bundle or source
     assert origin
     recipe = Recipe(origin=origin)
-    vocabularies = [_number(architecture, "vocab_size"), language.vocab_size if language else None]
+    vocabularies = [_number(config, "vocab_size"), language.vocab_size if language else None]
     contexts = [
-        _number(architecture, "max_position_embeddings", "n_positions"),
+        _number(config, "max_position_embeddings", "n_positions"),
         language.max_context_length if language else None,
     ]
     if spec.bundle:
-        recipe = _recipe(
-            project, origin, spec.bundle, architecture or {}, bool(spec.source and spec.source.probe)
-        )
+        recipe = _recipe(project, origin, spec.bundle, config, bool(spec.source and spec.source.probe))
         if spec.bundle.export:
-            contexts = [capacity_range(architecture or {}, spec.bundle.export_options)[1]]
+            contexts = [capacity_range(config, spec.bundle.export_options)[1]]
     facts = ModelFacts(
         bundle_id=recipe.id,
         source_id=source.id if source and not spec.oracle else None,
@@ -70,7 +69,7 @@ def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedMod
         vocab_size=min(filter(None, vocabularies), default=None),
         context=min(filter(None, contexts), default=None),
         eos_ids=_eos_ids(source),
-        bytes_per_token=spec.bytes_per_token or bytes_per_token(architecture or {}, spec.precision),
+        bytes_per_token=spec.bytes_per_token or bytes_per_token(config, spec.precision),
         variant_of=spec.variant_of,
         rope_factors=spec.rope_factors,
     )
@@ -141,9 +140,9 @@ def _oracle(project: Project, spec: Model, source: Origin) -> Oracle:
     )
 
 
-def _number(config: Mapping[str, Any] | None, *names: str) -> int | None:
+def _number(config: Mapping[str, Any], *names: str) -> int | None:
     """The first of `names` that has an integer value in a model's config.json."""
-    config = text_config(config or {})
+    config = text_config(config)
     return next((config[name] for name in names if isinstance(config.get(name), int)), None)
 
 
@@ -151,7 +150,6 @@ def _eos_ids(source: Origin | None) -> tuple[int, ...]:
     found: set[int] = set()
     for descriptor in source.descriptors.values() if source else ():
         value = descriptor.get("eos_token_id", text_config(descriptor).get("eos_token_id"))
-        found.update(
-            each for each in (value if isinstance(value, list) else [value]) if isinstance(each, int)
-        )
+        values = value if isinstance(value, list) else [value]
+        found.update(each for each in values if isinstance(each, int))
     return tuple(sorted(found))

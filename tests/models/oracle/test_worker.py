@@ -14,7 +14,8 @@ from kvcliff._util.launch import module_command
 from kvcliff.core.errors import KvcliffError
 from kvcliff.models.oracle import loading, worker
 from kvcliff.models.oracle.data import Reference, Score
-from kvcliff.models.oracle.scoring import CHUNK, Scorer
+from kvcliff.models.oracle.reading import CHUNK
+from kvcliff.models.oracle.scoring import Scorer
 from support import tiny
 
 SIZES = {"vocab_size": 96, "initializer_range": 0.3, "bos_token_id": None, "eos_token_id": None}

@@ -15,7 +15,7 @@ from kvcliff.report.diagnoses import Stored, assess
 from kvcliff.report.escape import for_markdown
 from kvcliff.report.labels import cache_words, mib_words, speed_words, words
 
-_MOST_TELLING = ("corrupt", "flaky", "crashed", "hung", "truncated")
+_FAULTS_BY_RANK = ("corrupt", "flaky", "crashed", "hung", "truncated")
 _STATUSES = ("supported", "open", "excluded")
 _MOST_PAIRS = 10
 _MOST_COMPARED = 100
@@ -62,7 +62,7 @@ def _pairs(table: Table) -> Iterator[tuple[_Run | None, _Run]]:
         return (
             not row.current_build,
             bool(row.ballast_mib),
-            _MOST_TELLING.index(row.verdict) if row.verdict in _MOST_TELLING else len(_MOST_TELLING),
+            _FAULTS_BY_RANK.index(row.verdict) if row.verdict in _FAULTS_BY_RANK else len(_FAULTS_BY_RANK),
             row.capacity,
         )
 
@@ -145,7 +145,7 @@ def _diagnosis_lines(stored: Stored) -> list[str]:
 def _section(good: _Run | None, bad: _Run, project: Project, diagnoses: Sequence[Stored]) -> list[str]:
     """The Markdown lines about one fault: setup, both runs, diagnosis, and the matrix that repeats it."""
     row, record = bad.row, bad.judgement.record
-    fault = "impossibly fast" if row.verdict not in _MOST_TELLING and row.impossible_speed else row.verdict
+    fault = "impossibly fast" if row.verdict not in _FAULTS_BY_RANK and row.impossible_speed else row.verdict
     size = f"a prompt of {row.prompt_tokens} tokens" if row.dynamic_cache else f"KV capacity {row.capacity}"
     title = f"{row.model} on {row.target} is {fault} at {size}"
     setup = {

@@ -1,7 +1,6 @@
 """Writing an archive. The only weights that it may hold are a generated probe model's."""
 
 import filecmp
-import os
 import re
 import tempfile
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from kvcliff._util.files import PARTIAL_SUFFIX, listing, safe_name
+from kvcliff._util.files import listing, safe_name, staged_beside
 from kvcliff._util.hashing import key_of
 from kvcliff.config.load import load_config
 from kvcliff.config.models import Model
@@ -53,30 +52,23 @@ def probe_files(selection: Selection, name: str) -> tuple[str, dict[str, Path]]:
 
 def _replace(out: Path, payload: dict[str, Path]) -> None:
     """Writes the bag atomically. An equal file is left alone, so DVC need not hash it again."""
-    out.parent.mkdir(parents=True, exist_ok=True)
-    staged = out.with_name(f".{os.getpid()}{PARTIAL_SUFFIX}")
     try:
-        with staged.open("wb") as stream:
-            write_bag(payload, stream)
-        if not (out.is_file() and filecmp.cmp(staged, out, shallow=False)):
-            staged.replace(out)
+        with staged_beside(out) as staged:
+            with staged.open("wb") as stream:
+                write_bag(payload, stream)
+            if not (out.is_file() and filecmp.cmp(staged, out, shallow=False)):
+                staged.replace(out)
     except BadArchive as error:
         raise KvcliffError(
             f"{out} was not written: {error}. Archive one build, or a smaller probe."
         ) from None
-    finally:
-        staged.unlink(missing_ok=True)
 
 
 def make(selection: Selection, out: Path, probes: Sequence[str] = ()) -> None:
     """Writes a redacted archive of `selection` to `out`, with the weights of the probe models named."""
     if out.suffix.lower() != ".zip" or out.is_dir():  # so that a slip cannot overwrite a record
         raise KvcliffError(f"{out} is not the name of a zip file. Give one, such as `-o results.zip`.")
-    weights = {}
-    if probes:
-        pass
-
-        weights = dict(probe_files(selection, name) for name in probes)
+    weights = dict(probe_files(selection, name) for name in probes)
     with tempfile.TemporaryDirectory(prefix="kvcliff-archive-") as scratch:
         staging = Staging(selection, Path(scratch))
         table, root = staging.write(), staging.copy.root

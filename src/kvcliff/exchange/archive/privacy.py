@@ -18,10 +18,10 @@ from kvcliff.exchange.secondhand.decoding import without_colour
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_OURS = re.compile(r"key|\w+_key|run_id|source_id|\w*sha256|started|libraries|id")  # hashes, which link files
+_LINKING_FIELD = re.compile(r"key|\w+_key|run_id|source_id|\w*sha256|started|libraries|id")
 _PRIVATE_CONFIG_KEYS = {"host", "device", "team", "team_id"}
 _PRIVATE_FLAG = re.compile(r"--?(?:device|udid|serial|ecid|token|password|user|host|api-key)(?:-\w+)?")
-_NAMES_NOBODY = re.compile(
+_ANONYMOUS = re.compile(
     r"|\d{1,6}|-.*|root|user|admin|runner|mobile|shared|localhost|127\.0\.0\.1|auto|cpu|gpu|mps|cuda(?::\d+)?"
     r"|(?:i?phone|ipad|mac(?:book)?)(?:[ \d,]|pro|max|air|mini|plus|studio)*",
     re.IGNORECASE,
@@ -38,7 +38,7 @@ _ACCOUNTS = re.compile(
 def names_in(text: str) -> set[str]:
     """Account and host names that a text gives away in one place, and may use bare in another."""
     names = {name for groups in _ACCOUNTS.findall(text) for name in groups if name}
-    return {name for name in names if not _NAMES_NOBODY.fullmatch(name)}
+    return {name for name in names if not _ANONYMOUS.fullmatch(name)}
 
 
 def _is_keyword(annotation: Any) -> bool:
@@ -97,7 +97,7 @@ class Scrubber:
             if (value := getattr(model, name))
             and not isinstance(value, int | float)
             and not name.endswith("_ids")
-            and not _OURS.fullmatch(name)
+            and not _LINKING_FIELD.fullmatch(name)
             and not _is_keyword(field.annotation)
         }
         return model.model_copy(update=changes)
@@ -142,7 +142,7 @@ class ConfigText:
             found |= names_in(node.value)
         # A word that also names a target or a model is kept: the user chose to show it in the tables.
         names = {node.value for before, node in self._scalars if before == _KEY}
-        return {each for each in found - names if not _NAMES_NOBODY.fullmatch(each)}
+        return {each for each in found - names if not _ANONYMOUS.fullmatch(each)}
 
     def scrubbed(self, scrubber: Scrubber) -> str:
         """The config as YAML text, redacted."""

@@ -24,7 +24,7 @@ from kvcliff.exchange.secondhand.store import ORIGINALS, read_imports, write_imp
 from kvcliff.pipeline.ledger import DISMISSAL_SUFFIX, Dismissal, Ledger, serialised
 from kvcliff.pipeline.publish import SNAPSHOT_NAME, gate_files, stored_snapshot, stored_table, table_files
 from kvcliff.report import html
-from kvcliff.report.token_text import token_text_in
+from kvcliff.report.token_text import TokenText, token_text_in
 
 _LIBRARIES = ("coreai-core", "coreai-torch", "dvc", "snakemake", "tokenizers", "torch", "transformers")
 
@@ -59,10 +59,10 @@ class Staging:
         self._config = ConfigText(self._source.config.read_bytes())
         private = self._config.private({each.identity.device for each in selection.records})
         self.scrubber = Scrubber(private | set(private_values([each.details for each in selection.records])))
-        self._dismissals: dict[str, list[Path]] = {}  # by run id
+        self._dismissals: dict[str, list[tuple[str, Dismissal]]] = {}  # by run id, with file names
         for path in self._source.ledger.rglob(f"[!.]*{DISMISSAL_SUFFIX}"):
             note = Dismissal.model_validate_json(path.read_bytes())
-            self._dismissals.setdefault(note.run_id, []).append(path)
+            self._dismissals.setdefault(note.run_id, []).append((path.name, note))
 
     def write(self) -> Table:
         """Writes the copy, derives its tables and report from it, and returns its verdict table."""
@@ -73,13 +73,14 @@ class Staging:
         put(copy.root / "environment.json", _json(_environment(records)))
         for path in selection.oracle_files():  # numbers, under names that are hashes of them
             put(copy.oracle / path.relative_to(self._source.oracle), path.read_bytes())
-        _, diagnoses = map(self._write_documents, ("pins", "diagnosis"))
+        self._write_documents("pins")
+        diagnoses = self._write_documents("diagnosis")
         if selection.os_build is None:
             self._write_imports()
         table = stored_table(copy)
         gates = gate_files(copy, stored_snapshot(copy), table)
         answers = list(map(json.loads, gates.values()))
-        report = html.render(table, self._pieces(), Ledger(copy.ledger).log, diagnoses, answers)
+        report = html.render(table, self._token_text(), Ledger(copy.ledger).log, diagnoses, answers)
         for name, text in (table_files(table) | gates | {"report.html": report}).items():
             put(copy.results / name, text)
         return table
@@ -87,7 +88,7 @@ class Staging:
     def _write_record(self, record: Record) -> Record:
         """Copies a run with its log and dismissals. The record gets the hash of the redacted log."""
         source, ledger = Ledger(self._source.ledger), Ledger(self.copy.ledger)
-        text, dismissals = source.log(record), self._dismissals.get(record.run_id, [])
+        text = source.log(record)
         if not log_is_intact(source, record):  # or the new hash would vouch for it
             text = f"[kvcliff: this log was changed or lost after its run]\n{text}"
         log = self.scrubber.text(text).encode()
@@ -96,9 +97,9 @@ class Staging:
         )
         put(ledger.log_path(record), log)
         put(ledger.path(record), serialised(record))
-        for note in dismissals:
-            clean = self.scrubber.model(Dismissal.model_validate_json(note.read_bytes()))
-            put(ledger.path(record).with_name(note.name), clean.model_dump_json(indent=1) + "\n")
+        for name, note in self._dismissals.get(record.run_id, []):
+            clean = self.scrubber.model(note)
+            put(ledger.path(record).with_name(name), clean.model_dump_json(indent=1) + "\n")
         return record
 
     def _file_name(self, path: Path) -> str:
@@ -125,16 +126,16 @@ class Staging:
                 clean = self.scrubber.text(text)
                 put(self.copy.imports / kept, content if clean == text else clean)
 
-    def _pieces(self) -> Callable[[Entry], Callable[[int], str] | None]:
+    def _token_text(self) -> Callable[[Entry], TokenText | None]:
         """How the report spells each row's tokens. They stay ids where the text would be private."""
         of_original = token_text_in(self._source)
 
-        def pieces(entry: Entry) -> Callable[[int], str] | None:
-            piece = of_original(entry)
-            if not (piece and entry.case and entry.judgement):
+        def if_public(entry: Entry) -> TokenText | None:
+            spell = of_original(entry)
+            if not (spell and entry.case and entry.judgement):
                 return None
-            own = entry.case.reference.token_ids if entry.case.reference else ()
-            text = "".join(map(piece, (*entry.case.prompt_ids, *entry.judgement.record.token_ids, *own)))
-            return piece if self.scrubber.label(text) == text else None
+            expected = entry.case.reference.token_ids if entry.case.reference else ()
+            text = "".join(map(spell, (*entry.case.prompt_ids, *entry.judgement.record.token_ids, *expected)))
+            return spell if self.scrubber.label(text) == text else None
 
-        return pieces
+        return if_public

@@ -4,11 +4,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from kvcliff.core.proof import Verdict
-from kvcliff.exchange.imports.reading import claim
+from kvcliff.exchange.imports.reading import SPEED_ONLY, claim
 from kvcliff.exchange.secondhand.degenerate import symptom_of_text
 from kvcliff.exchange.secondhand.store import ImportedClaim
-
-SPEED_ONLY = "a speed alone says nothing of correctness"
 
 
 class _Averages(BaseModel):

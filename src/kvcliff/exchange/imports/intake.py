@@ -12,7 +12,7 @@ from kvcliff._util.hashing import key_of
 from kvcliff.config.limits import MIB
 from kvcliff.core.errors import KvcliffError
 from kvcliff.exchange.archive.privacy import Scrubber, names_in
-from kvcliff.exchange.imports.formats import read_text
+from kvcliff.exchange.imports import formats
 from kvcliff.exchange.imports.reading import Reading, Unreadable, one_line
 from kvcliff.exchange.redact import private_values
 from kvcliff.exchange.secondhand.decoding import decode
@@ -39,7 +39,7 @@ class Received:
     name: str
     reading: Reading  # redacted
     content: bytes
-    redacted: str | None  # set where the file holds private data
+    redacted: str | None  # the file's text without its private data; None if it has none
 
 
 def _receive(path: Path) -> Received:
@@ -48,17 +48,13 @@ def _receive(path: Path) -> Received:
     with path.open("rb") as stream:
         content = stream.read(FILE_BYTES + 1)
     if content.startswith(_ZIP):
-        from kvcliff.exchange.imports import formats as from_archive
-
         if path.suffix.lower() in (".xlsx", ".ods", ".numbers"):
             raise Unreadable("it is a spreadsheet. Save the table as CSV")
-        return Received(
-            Scrubber().text(one_line(path.name)), from_archive.read(path), path.read_bytes(), None
-        )
+        return Received(Scrubber().text(one_line(path.name)), formats.read(path), path.read_bytes(), None)
     if len(content) > FILE_BYTES:
         raise Unreadable(f"it is over the limit of {FILE_BYTES // MIB} MiB. Split it")
     text = decode(content)
-    reading = read_text(text)
+    reading = formats.read_text(text)
     scrubber = Scrubber(names_in(text) | set(private_values([each.other_columns for each in reading.claims])))
     clean = scrubber.text(text)
     return Received(

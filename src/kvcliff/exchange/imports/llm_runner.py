@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from kvcliff.core.proof import Verdict
-from kvcliff.exchange.imports.reading import Unreadable, check_count, claim, quoted
+from kvcliff.exchange.imports.reading import SPEED_ONLY, Unreadable, check_count, claim, quoted
 from kvcliff.exchange.secondhand.degenerate import symptom_of_ids, symptom_of_text
 from kvcliff.exchange.secondhand.store import ImportedClaim
 
@@ -45,7 +45,7 @@ _LINES = {
         "error": r"(Error: .*)",
     }.items()
 }
-_TELLING = ("start", "fixed", "growing", "speed")
+_DISTINCTIVE = ("start", "fixed", "growing", "speed")
 
 
 @dataclass
@@ -75,8 +75,8 @@ def prints_text(lines: Sequence[str]) -> bool:
 
 def recognises(lines: Sequence[str]) -> bool:
     """Whether any line is one that only llm-runner prints."""
-    telling = [_TEXT_FOLLOWS, _SUMMARY, _TOKEN, *(_LINES[name] for name in _TELLING)]
-    return any(pattern.match(line) for line in lines for pattern in telling)
+    distinctive = [_TEXT_FOLLOWS, _SUMMARY, _TOKEN, *(_LINES[name] for name in _DISTINCTIVE)]
+    return any(pattern.match(line) for line in lines for pattern in distinctive)
 
 
 def _runs(lines: Sequence[str]) -> list[_Run]:
@@ -126,7 +126,7 @@ def _judge(run: _Run, text: str) -> tuple[Verdict | None, str, str | None]:
         return "capped", f"the guard lowered maxTokens from {run.found['guard']}", None
     if text or run.token_ids:
         return "plausible", "the output shows no plain fault, and there is no oracle to compare it with", None
-    return None, "the transcript holds no output, and a speed alone says nothing of correctness", None
+    return None, f"the transcript holds no output, and {SPEED_ONLY}", None
 
 
 def _claim(run: _Run) -> ImportedClaim:

@@ -6,11 +6,11 @@ looks at, so a row's `tokens` is the length of a check and never that of a trial
 
 import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kvcliff.core.proof import Verdict
-from kvcliff.exchange.imports.reading import Unreadable, check_count, claim, quoted
+from kvcliff.exchange.imports.reading import SPEED_ONLY, Unreadable, check_count, claim, quoted
 from kvcliff.exchange.secondhand.store import ImportedClaim
 
 KIND = "PipelinedBench log"
@@ -69,9 +69,9 @@ def recognises(lines: Sequence[str]) -> bool:
     return any(_KEYWORD.match(line) or _START.match(line) for line in lines)
 
 
-def _runs(lines: Iterable[tuple[int, str]]) -> list[_Run]:
+def _runs(lines: Sequence[str]) -> list[_Run]:
     runs = [_Run(1)]
-    for number, raw in lines:
+    for number, raw in enumerate(lines, 1):
         line = " ".join(raw.split())
         keyword, start = _KEYWORD.match(line), _START.match(line)
         if (start and runs[-1].has_findings) or (keyword and runs[-1].finished):
@@ -99,7 +99,7 @@ def _claim(run: _Run, name: str | None) -> ImportedClaim:
     elif checks:
         verdict, note = "plausible", f"its checks pass ({counts}), at a capacity that the log does not give"
     else:
-        verdict, note = None, "a speed alone says nothing of correctness"
+        verdict, note = None, SPEED_ONLY
     if checks and run.speeds:
         note += "; the speed is from trials whose output is not checked"
     if not run.finished and not run.death:
@@ -116,4 +116,4 @@ def _claim(run: _Run, name: str | None) -> ImportedClaim:
 
 def read(lines: Sequence[str], name: str | None = None) -> list[ImportedClaim]:
     """One claim for each run that has a check, a speed or a crash. `name` goes before each note."""
-    return [_claim(run, name) for run in _runs(enumerate(lines, 1))]
+    return [_claim(run, name) for run in _runs(lines)]

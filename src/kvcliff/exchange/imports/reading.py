@@ -11,6 +11,9 @@ from kvcliff.core.errors import KvcliffError
 from kvcliff.exchange.secondhand.decoding import without_colour
 from kvcliff.exchange.secondhand.store import ImportedClaim
 
+TEXT_CHARACTERS = 4000  # of a row's output; the original keeps the rest
+SPEED_ONLY = "a speed alone says nothing of correctness"
+
 _DATE = r"(?:\d{4}[-/]\d\d[-/]\d\d|\d\d?[/.]\d\d?[/.]\d{2,4},?|(?:[A-Z][a-z]{2} +){1,2}\d\d?)"
 _CLOCK = rf"(?:{_DATE}[T ] *)?\d\d?:\d\d:\d\d(?:[.,]\d+)?(?: ?[AP]M)?(?:Z| ?[+-]\d\d:?\d\d| UTC)?"
 _PROCESS = r"(?:[\w.-]+ )?[\w.-]+(?:\([\w.-]+\))?\[\d+(?::[0-9a-f]+)?\](?: <\w+>)?:? "  # App[412:9913]
@@ -22,9 +25,6 @@ _TIMESTAMP = re.compile(
 def console_lines(text: str) -> list[str]:
     """The lines without colours and timestamps. Only `\\n` ends one, so numbers match an editor's."""
     return [_TIMESTAMP.sub("", line).rstrip() for line in without_colour(text).split("\n")]
-
-
-TEXT_CHARACTERS = 4000  # of a row's output; the original keeps the rest
 
 
 class Unreadable(KvcliffError):

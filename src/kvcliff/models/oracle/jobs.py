@@ -63,15 +63,15 @@ def compute(project: Project, oracle: Oracle, wanted: Wanted, *, here: bool = Fa
     It starts a worker process. With `here` it stays in this process where it can, so that many small
     batches import torch once.
     """
-    shelf, libraries = oracle.source.id, oracle.libraries_key
-    with held(project.work / "locks" / f"oracle-{shelf}"), tempfile.TemporaryDirectory() as folder:
+    source_id, libraries = oracle.source.id, oracle.libraries_key
+    with held(project.work / "locks" / f"oracle-{source_id}"), tempfile.TemporaryDirectory() as folder:
         store, scratch = OracleStore(project.oracle), Path(folder)
 
         def missing(tasks: Iterable[tuple[str, dict[str, object]]]) -> list[dict[str, object]]:
             return [
                 {**task, "out": str(scratch / f"{name}.out")}
                 for name, task in tasks
-                if not store.has(shelf, name, libraries)
+                if not store.has(source_id, name, libraries)
             ]
 
         references = missing(
@@ -103,7 +103,7 @@ def compute(project: Project, oracle: Oracle, wanted: Wanted, *, here: bool = Fa
         finally:  # keep what was finished before a failure
             for out in scratch.glob("*.out"):
                 kind = Score if out.name.startswith("score") else Reference
-                store.add(shelf, out.stem, libraries, kind.model_validate_json(out.read_bytes()))
+                store.add(source_id, out.stem, libraries, kind.model_validate_json(out.read_bytes()))
 
 
 def _work_here(job: dict[str, Any], doing: str) -> None:

@@ -25,8 +25,8 @@ from kvcliff.models.oracle.loading import ADVICE, failure
 # [heads, CHUNK, length], however long the text is.
 CHUNK = 256
 
-_PIECES = (8, 1, 1, 4)  # what a check reads onto its opening; the first piece crosses the turning point
-_OPENING = 8  # the first check's
+_CHECK_CHUNKS = (8, 1, 1, 4)  # sizes that a self-check adds to its prefix; the first spans a turning point
+_FIRST_PREFIX = 8  # tokens, in the self-check at load
 _TOLERANCE = 1e-3  # of the logits' standard deviation; fp32 rounding stays far below it
 
 
@@ -67,7 +67,7 @@ class Reader:
         self._can_skip_logits = "logits_to_keep" in parameters
         self._cache_name = "cache" if "cache" in parameters else "past_key_values"  # renamed during 5.x
         self._turning_points = turning_points(config)
-        self._openings: list[int] = []  # of the checks that this way has passed
+        self._checked_prefixes: list[int] = []  # the lengths at which this way has passed
         self.check(0)
 
     def begin(self, ids: Sequence[int]) -> Text:
@@ -83,9 +83,8 @@ class Reader:
         if len(ids) > self.way.onto_cache:
             text.cache = None
         fed = text.ids if text.cache is None else ids
-        logits, text.cache = self._pass(
-            fed, 1 if last_only else len(ids), text.cache, self.way.onto_cache > 0
-        )
+        keep = 1 if last_only else len(ids)
+        logits, text.cache = self._pass(fed, keep, text.cache, use_cache=self.way.onto_cache > 0)
         text.next_logits = logits[-1:].clone()
         return logits
 
@@ -95,11 +94,11 @@ class Reader:
 
         A turning point is checked only once a text will cross it, since that takes two passes of its length.
         """
-        crossed = [point - _PIECES[0] // 2 for point in self._turning_points if point < length]
-        fitted = {max(1, min(each, self.context - sum(_PIECES))) for each in (_OPENING, *crossed)}
-        while unchecked := sorted(fitted.difference(self._openings)):
+        crossed = [point - _CHECK_CHUNKS[0] // 2 for point in self._turning_points if point < length]
+        fitted = {max(1, min(each, self.context - sum(_CHECK_CHUNKS))) for each in (_FIRST_PREFIX, *crossed)}
+        while unchecked := sorted(fitted.difference(self._checked_prefixes)):
             if not (cause := self._disagreement(unchecked[0])):
-                self._openings.append(unchecked[0])
+                self._checked_prefixes.append(unchecked[0])
             elif self.way is WAYS[-1]:
                 raise KvcliffError(
                     f"The oracle cannot score this model: even when read {self.way.name}, {cause}. "
@@ -108,30 +107,30 @@ class Reader:
             else:
                 slower = WAYS[WAYS.index(self.way) + 1]
                 print(f"Read {self.way.name}, {cause}. The oracle reads {slower.name}.", file=sys.stderr)
-                self.way, self._openings = slower, []
+                self.way, self._checked_prefixes = slower, []
 
-    def _disagreement(self, opening: int) -> str | None:
+    def _disagreement(self, prefix: int) -> str | None:
         """How the current way differs from one plain pass after `prefix` random tokens, or None."""
-        count = min(opening + sum(_PIECES), self.context)
+        count = min(prefix + sum(_CHECK_CHUNKS), self.context)
         ids = random.Random(0).choices(range(self.vocabulary), k=count)
-        plain, _ = self._pass(ids, count - opening + 1, None, use_cache=False)
+        plain, _ = self._pass(ids, count - prefix + 1, None, use_cache=False)
         require_finite(plain.amax(dim=1))
         try:
-            text = self.begin(ids[:opening])
+            text = self.begin(ids[:prefix])
             if self.way.onto_cache and text.cache is None:
                 return "the model returns no cache"
             self.read(copy.deepcopy(text), ids[:1])  # another output of the same prompt must leave no trace
             rows, text = [text.next_logits], copy.deepcopy(text)
-            for size in _PIECES:
-                if piece := ids[len(text.ids) :][:size]:
-                    rows.append(self.read(text, piece))
+            for size in _CHECK_CHUNKS:
+                if chunk := ids[len(text.ids) :][:size]:
+                    rows.append(self.read(text, chunk))
         except Exception as error:  # the model's own code may raise anything
             return f"the model raises {type(error.__cause__ or error).__name__}"
         unmasked = plain > -1e4
         distance = (torch.cat(rows) - plain)[unmasked].abs().max()
         if distance <= _TOLERANCE * plain[unmasked].std():
             return None
-        return f"logits at positions {opening - 1} to {count - 1} are {distance:.2g} off a plain pass"
+        return f"logits at positions {prefix - 1} to {count - 1} are {distance:.2g} off a plain pass"
 
     def _pass(self, ids: Sequence[int], keep: int, cache: Any, use_cache: bool) -> tuple[Tensor, Any]:
         options = {self._cache_name: cache, "use_cache": use_cache}

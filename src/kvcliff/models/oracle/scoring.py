@@ -13,7 +13,6 @@ from torch import Tensor
 from kvcliff.core.errors import KvcliffError
 from kvcliff.models.oracle.architecture import factor_switch
 from kvcliff.models.oracle.loading import with_factors
-from kvcliff.models.oracle.reading import CHUNK as CHUNK
 from kvcliff.models.oracle.reading import Reader, Text, require_finite
 
 _ROWS = 8  # of logits summarised at a time, so that the temporaries stay in the CPU's cache

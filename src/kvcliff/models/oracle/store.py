@@ -41,8 +41,8 @@ class OracleStore:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._shelves: dict[str, dict[str, dict[str, Path]]] = {}
-        self._checked: set[str] = set()  # shelves
+        self._indexes: dict[str, dict[str, dict[str, Path]]] = {}  # by subfolder, name and versions
+        self._checked: set[str] = set()  # the subfolders that hold a self-checked answer
         self._loaded: dict[Path, Reference | Score] = {}
 
     def has(self, shelf: str, name: str, libraries: str | None, *, any_version: bool = False) -> bool:
@@ -65,24 +65,23 @@ class OracleStore:
 
     def add(self, shelf: str, name: str, libraries: str, value: Reference | Score) -> None:
         """Stores an answer. It never replaces another."""
-        content = (
-            value.model_dump_json(exclude=None if value.switch else set(Answer.model_fields)).encode() + b"\n"
-        )
+        unused = None if value.switch else set(Answer.model_fields)  # they are for LongRoPE
+        content = value.model_dump_json(exclude=unused).encode() + b"\n"
         path = self.folder / shelf / f"{name}.{libraries}.{_digest(content)}.json"
         if not path.exists():
             write_once(path, content)
-            self._shelves.pop(shelf, None)
+            self._indexes.pop(shelf, None)
 
     def _versions(self, shelf: str, name: str, libraries: str | None) -> dict[str, Path]:
         """The usable files of one answer, by library versions."""
-        if shelf not in self._shelves:
-            index = self._shelves[shelf] = {}
+        if shelf not in self._indexes:
+            index = self._indexes[shelf] = {}
             for path in sorted((self.folder / shelf).glob("*.*.*.json")):
                 stored, version, *_ = path.name.split(".")
                 index.setdefault(stored, {}).setdefault(version, path)
                 if version.startswith(CHECKED):
                     self._checked.add(shelf)
-        versions = self._shelves[shelf].get(name, {})
+        versions = self._indexes[shelf].get(name, {})
         if shelf in self._checked or (libraries or "").startswith(CHECKED):
             return {version: path for version, path in versions.items() if version.startswith(CHECKED)}
         return versions

@@ -26,13 +26,13 @@ def work(job: dict[str, Any]) -> None:
     from kvcliff.models.oracle.loading import load_fp32
     from kvcliff.models.oracle.scoring import Scorer
 
-    oracle = Scorer(load_fp32(Path(job["source"]), bool(job.get("trust_remote_code"))))
+    scorer = Scorer(load_fp32(Path(job["source"]), bool(job.get("trust_remote_code"))))
     # Tasks with the same prompt follow each other, so that it is read once.
     for task in sorted(tasks, key=lambda task: task["prompt_ids"]):
         if "token_ids" in task:
-            fields = oracle.score(task["prompt_ids"], task["token_ids"])
+            fields = scorer.score(task["prompt_ids"], task["token_ids"])
         else:
-            fields = oracle.reference(task["prompt_ids"], task["tokens"])
+            fields = scorer.reference(task["prompt_ids"], task["tokens"])
         write_atomic(Path(task["out"]), json.dumps(fields, separators=(",", ":")) + "\n")
 
 

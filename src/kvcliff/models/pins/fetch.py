@@ -21,11 +21,8 @@ def fetch(project: Project, origin: Origin) -> tuple[Path, Manifest]:
     folder = folder_if_here(project, origin)
     if folder is None:
         print(f"Downloading {origin.label}", file=sys.stderr, flush=True)
-        folder = (
-            _download_bundle(project, origin)
-            if origin.role == "bundle"
-            else _download_source(project, origin)
-        )
+        download = _download_bundle if origin.role == "bundle" else _download_source
+        folder = download(project, origin)
     return folder, _checked(project, origin, folder)
 
 
@@ -33,9 +30,8 @@ def folder_if_here(project: Project, origin: Origin) -> Path | None:
     """The origin's folder, or None if it has not been downloaded. Its files are not checked."""
     if origin.dir:
         return local_folder(project, origin.dir)
-    folder = (
-        project.bundles / origin.id if origin.role == "bundle" else _source_link(project, origin).resolve()
-    )
+    is_bundle = origin.role == "bundle"
+    folder = project.bundles / origin.id if is_bundle else _source_link(project, origin).resolve()
     return folder if folder.is_dir() else None
 
 
@@ -46,8 +42,15 @@ def small_file(project: Project, origin: Origin, name: str) -> Path:
         return folder / name
     from kvcliff.models.pins import hub
 
-    file = str(origin.repo), str(origin.commit), hub.in_repository(origin.path, name)
+    file = _on_hub(origin, name)
     return hub.cached(*file) or hub.download(*file)
+
+
+def _on_hub(origin: Origin, name: str) -> tuple[str, str, str]:
+    """The repository, commit and path of one of an origin's files."""
+    from kvcliff.models.pins import hub
+
+    return str(origin.repo), str(origin.commit), hub.in_repository(origin.path, name)
 
 
 def _local(project: Project, origin: Origin, folder: Path) -> tuple[Path, Manifest]:
@@ -88,7 +91,7 @@ def _download_source(project: Project, origin: Origin) -> Path:
 
     # With a pinned manifest, `_checked` verifies cached files. Without one, `hub.download` must.
     pinned = _manifest_pin(project, origin).exists()
-    files = [(str(origin.repo), str(origin.commit), hub.in_repository(origin.path, n)) for n in origin.files]
+    files = [_on_hub(origin, name) for name in origin.files]
     paths = [(pinned and hub.cached(*file)) or hub.download(*file) for file in files]
     link = _source_link(project, origin)
     link.parent.mkdir(parents=True, exist_ok=True)
@@ -107,9 +110,7 @@ def _download_bundle(project: Project, origin: Origin) -> Path:
 
     def download(out: Path) -> None:
         for name in origin.files:
-            hub.download(
-                str(origin.repo), str(origin.commit), hub.in_repository(origin.path, name), downloads
-            )
+            hub.download(*_on_hub(origin, name), downloads)
         shutil.rmtree(downloads / ".cache", ignore_errors=True)
         (downloads / (origin.path or "")).rename(out)
         shutil.rmtree(downloads, ignore_errors=True)

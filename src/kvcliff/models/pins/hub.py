@@ -29,10 +29,10 @@ class _Unreachable(KvcliffError):
     """No answer came at all."""
 
 
-def _asked(repo: str, revision: str, ask: Callable[[], Answer]) -> Answer:
+def _with_retries(repo: str, revision: str, ask: Callable[[], Answer]) -> Answer:
     """Calls `ask`, and tries again while the Hub is busy, waiting as long as it tells us to."""
     waits = iter(_WAITS_S)
-    with _explained(repo, revision):
+    with _plain_errors(repo, revision):
         while True:
             try:
                 return ask()
@@ -52,12 +52,12 @@ def _asked(repo: str, revision: str, ask: Callable[[], Answer]) -> Answer:
 
 
 def _is_busy(status: int) -> bool:
-    passing = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
-    return status in passing or status >= HTTPStatus.INTERNAL_SERVER_ERROR
+    transient = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+    return status in transient or status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
 
 @contextlib.contextmanager
-def _explained(repo: str, revision: str) -> Iterator[None]:
+def _plain_errors(repo: str, revision: str) -> Iterator[None]:
     """Turns the library's errors into messages that say what to do."""
     try:
         yield
@@ -91,9 +91,8 @@ def _explained(repo: str, revision: str) -> Iterator[None]:
 
 def _info(repo: str, revision: str) -> huggingface_hub.ModelInfo:
     api = huggingface_hub.HfApi()
-    return _asked(
-        repo, revision, lambda: api.model_info(repo, revision=revision, timeout=60, files_metadata=True)
-    )
+    ask = partial(api.model_info, repo, revision=revision, timeout=60, files_metadata=True)
+    return _with_retries(repo, revision, ask)
 
 
 def commit_and_files(repo: str, revision: str) -> tuple[str, list[str]]:
@@ -136,14 +135,14 @@ def download(repo: str, commit: str, name: str, local_dir: Path | None = None) -
 
     def get(*, force: bool) -> Path:
         ask = partial(huggingface_hub.hf_hub_download, revision=commit, local_dir=local_dir)
-        return Path(_asked(repo, commit, lambda: ask(repo, name, force_download=force)))
+        return Path(_with_retries(repo, commit, lambda: ask(repo, name, force_download=force)))
 
-    at_hand = None if local_dir else cached(repo, commit, name)
+    in_cache = None if local_dir else cached(repo, commit, name)
     try:
-        digest = _listed_digests(repo, commit).get(name) or _etag(repo, commit, name, patient=not at_hand)
+        digest = _listed_digests(repo, commit).get(name) or _etag(repo, commit, name, retry=not in_cache)
     except _Unreachable:
-        if at_hand:
-            return at_hand
+        if in_cache:
+            return in_cache
         raise
     for force in (False, True):
         path = get(force=force)
@@ -162,12 +161,12 @@ def _listed_digests(repo: str, commit: str) -> dict[str, str]:
     return {file.rfilename: file.lfs.sha256 for file in _info(repo, commit).siblings or [] if file.lfs}
 
 
-def _etag(repo: str, commit: str, name: str, *, patient: bool) -> str:
+def _etag(repo: str, commit: str, name: str, *, retry: bool) -> str:
     """The hash that is sent with a file. Mirrors list no hashes, and the Hub only those of large files."""
     url = huggingface_hub.hf_hub_url(repo, name, revision=commit)
     timeout_s = max(60, constants.HF_HUB_ETAG_TIMEOUT)
-    ask = partial(huggingface_hub.get_hf_file_metadata, url, timeout=timeout_s, retry_on_errors=patient)
-    return _asked(repo, commit, ask).etag or ""
+    ask = partial(huggingface_hub.get_hf_file_metadata, url, timeout=timeout_s, retry_on_errors=retry)
+    return _with_retries(repo, commit, ask).etag or ""
 
 
 def _matches(path: Path, digest: str) -> bool:

@@ -28,13 +28,15 @@ def fill_prompt(
     room = length - len(ids)
     if room <= 0:
         return list(ids)
-    cue, answer, padding = _worded(encode, vocab_size) or _drawn(vocab_size or max(ids, default=0) + 1)
+    cue, answer, padding = _from_words(encode, vocab_size) or _from_vocabulary(
+        vocab_size or max(ids, default=0) + 1
+    )
     ending = cue[: room // 2]
     body = itertools.chain(cue, answer, itertools.cycle(padding))
     return [*ids, *itertools.islice(body, room - len(ending)), *ending]
 
 
-def _worded(encode: Callable[[str], list[int]] | None, vocab_size: int | None) -> list[list[int]] | None:
+def _from_words(encode: Callable[[str], list[int]] | None, vocab_size: int | None) -> list[list[int]] | None:
     """The cue, answer and padding as words. None if the tokenizer lacks them, as a toy model's does."""
     if encode is None:
         return None
@@ -47,7 +49,7 @@ def _worded(encode: Callable[[str], list[int]] | None, vocab_size: int | None) -
     return parts
 
 
-def _drawn(vocab_size: int) -> list[list[int]]:
+def _from_vocabulary(vocab_size: int) -> list[list[int]]:
     """The cue, answer and padding as fixed pseudo-random ids, for when words cannot be used."""
     # Special tokens sit at either end of a vocabulary.
     pool = range(1000, 7000) if vocab_size >= 8192 else range(vocab_size // 8, vocab_size - vocab_size // 8)

@@ -11,8 +11,10 @@ from kvcliff._util.files import write_json
 from kvcliff.config.synthetic import SyntheticShape
 from kvcliff.core.errors import KvcliffError
 from kvcliff.models.synthetic import circuit
-from kvcliff.models.synthetic import tokens as vocabulary
-from kvcliff.models.synthetic.tokens import BYTES_BY_ID, END, START, START_ID
+from kvcliff.models.synthetic.tokens import BYTES_BY_ID, END, END_ID, START, START_ID, VOCAB_SIZE
+
+_DTYPES = {"fp32": "float32", "fp16": "float16"}
+_MOST_ATTENTION_WEIGHTS = 1 << 31  # 80 layers with 64 KV heads of 128 need a quarter of it
 
 
 def _byte_symbols() -> dict[int, str]:
@@ -43,10 +45,6 @@ def write_tokenizer(folder: Path, context: int) -> None:
     write_json(folder / "tokenizer_config.json", settings)
 
 
-_DTYPES = {"fp32": "float32", "fp16": "float16"}
-_MOST_ATTENTION_WEIGHTS = 1 << 31  # 80 layers with 64 KV heads of 128 need a quarter of it
-
-
 def probe_config(shape: SyntheticShape) -> dict[str, Any]:
     """A probe model's config.json, in the spelling that transformers 4 and 5 both read."""
     if circuit.attention_weights(shape) > _MOST_ATTENTION_WEIGHTS:
@@ -69,9 +67,9 @@ def probe_config(shape: SyntheticShape) -> dict[str, Any]:
         "rope_theta": circuit.ROPE_THETA,
         "tie_word_embeddings": False,
         "torch_dtype": _DTYPES[shape.dtype],
-        "vocab_size": vocabulary.VOCAB_SIZE,
-        "bos_token_id": vocabulary.START_ID,
-        "eos_token_id": vocabulary.END_ID,
+        "vocab_size": VOCAB_SIZE,
+        "bos_token_id": START_ID,
+        "eos_token_id": END_ID,
     }
 
 

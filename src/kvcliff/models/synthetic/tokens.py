@@ -16,6 +16,7 @@ BYTE_TOKENS = 256
 START_ID, END_ID = BYTE_TOKENS, BYTE_TOKENS + 1
 START, END = "<s>", "</s>"
 VOCAB_SIZE = BYTE_TOKENS + 2
+SHORTEST_PROMPT = 2  # so that the first answer already needs the cache
 
 # Bits of a token id. Neither is set while the cache is intact.
 START_NOT_FOUND = BANK_SIZE
@@ -28,9 +29,6 @@ BYTES_BY_ID = _READABLE + bytes(byte for byte in range(BYTE_TOKENS) if byte not 
 def next_place(token_id: int) -> int:
     """The place of the token that follows `token_id`. With an intact cache, that is also its id."""
     return (21 * token_id + 11) % BANK_SIZE  # full period, by the Hull-Dobell theorem
-
-
-SHORTEST_PROMPT = 2  # so that the first answer already needs the cache
 
 
 def probe_prompt(shape: SyntheticShape, length: int = SHORTEST_PROMPT) -> list[int]:
