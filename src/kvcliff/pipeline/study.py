@@ -220,7 +220,18 @@ class Study:
         if target:
             ready_target(lab, target)
         table = lab.table()
-        options = Options(model, target, prompt, axis, good, bad, capacity, tokens, state, extra_runs)
+        options = Options(
+            model=model,
+            target=target,
+            prompt=prompt,
+            axis=axis,
+            good=good,
+            bad=bad,
+            capacity=capacity,
+            tokens=tokens,
+            state=state,
+            extra_runs=extra_runs,
+        )
         subject, question = ask(lab, table, options)
         investigation = Investigation(lab, table, subject, question, count_as_bad, retry)
         if dry_run:

@@ -10,6 +10,7 @@ import pytest
 
 import kvcliff
 from support.computing import ComputingPhone
+from support.programs import REPOSITORY
 from support.study import replay_config
 
 SMALL_GATE = {"prompt": "p", "capacity": 64, "long_tokens": 40, "tokens": 8, "safe_capacity": 1}
@@ -142,3 +143,17 @@ def test_a_profile_sends_a_commands_runs_through_the_rules(study, phone):
 
     phone.set(then={"locked": True})
     assert study.kvcliff("rerun", "--profile", "profiles/mine", ok=False).returncode == 75
+
+
+def test_the_manual_lists_every_public_name_and_method():
+    page = (REPOSITORY / "docs" / "api.md").read_text()
+    methods = [name for name in vars(kvcliff.Study) if not name.startswith("_")]
+    assert [name for name in (*kvcliff.__all__, *methods) if f"`{name}" not in page] == []
+
+
+@pytest.mark.slow
+def test_the_manuals_example(tmp_path):
+    code = (REPOSITORY / "docs" / "api.md").read_text().split("```python\n")[1].partition("```")[0]
+    assert len(code.splitlines()) < 15
+    exec(code, names := {})
+    names["test_the_kv_cache_holds"](tmp_path)
