@@ -153,7 +153,7 @@ def build_app(options: Json, team: str, udid: str, identifier: str | None = None
             "-derivedDataPath", "build", "-allowProvisioningUpdates", "-allowProvisioningDeviceRegistration",
             "build",
         )  # fmt: skip
-        app = work / "build" / "BuiltRunner" / "Products" / "Release-iphoneos" / f"{APP_NAME}.app"
+        app = work / "build" / "Build" / "Products" / "Release-iphoneos" / f"{APP_NAME}.app"
         return _keep(app, out)
 
     return _build(options, compile_app, _XCODE_PINS, identifier or app_id(team))
