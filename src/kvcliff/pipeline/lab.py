@@ -39,8 +39,8 @@ class Lab:
         self.project = project
         self.device_runs = 0
         self._cores, self._profile = cores, os.fspath(profile) if profile else usual_profile(project)
-        self.config = load_config(project)
-        self._planner = Planner(project, self.config)
+        self._planner = Planner(project, load_config(project))
+        self.config = self._planner.config
         self._records: dict[str, Record] = {}
         self._files_read: set[str] = set()
         self._ledger_records()  # a damaged ledger stops us before any device time

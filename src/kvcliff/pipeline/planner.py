@@ -17,6 +17,7 @@ from kvcliff.models.prompts.resolve import prompt_ids
 from kvcliff.models.prompts.tokenizer import Tokenizer
 from kvcliff.models.resolve import ResolvedModel, resolve_model
 from kvcliff.pipeline.first_seen import FirstSeen
+from kvcliff.pipeline.padding import pad_for_apple
 from kvcliff.pipeline.probing import TargetState
 from kvcliff.pipeline.snapshot import Snapshot, StudyCell, StudyModel, StudyTarget
 from kvcliff.pipeline.targets import configured_facts, probe_targets, target_facts
@@ -46,13 +47,14 @@ class Planner:
     """Probes each target, and resolves each model and prompt, at most once."""
 
     def __init__(self, project: Project, config: Config) -> None:
-        self.project, self.config = project, config
-        self.model_specs, self.prompt_specs = dict(config.models), dict(config.prompts)
+        padded = pad_for_apple(project, config)
+        self.project, self.config, self._unpadded = project, padded.config, padded.unpadded
+        self.model_specs, self.prompt_specs = dict(self.config.models), dict(config.prompts)
         self.states: dict[str, TargetState] = {}
         self.models: dict[str, ResolvedModel] = {}
         self.first_seen = FirstSeen.read(project)
         self._not_set_up: dict[str, str] = {}
-        self._sent_to_apple = apple_engine.models_sent_to_engine(config)
+        self._sent_to_apple: set[str] = set()  # of the models that a command added
         self._tokenizers: dict[str, Tokenizer | None] = {}
         self._prompts: dict[tuple[str, str, int], tuple[tuple[int, ...], str]] = {}
 
@@ -176,7 +178,8 @@ class Planner:
                 f"Target {cell.target} runs Core AI bundles, and model {cell.model} is not one. Give it "
                 "`bundle: {export: coreai}`, or a `bundle` folder that holds a metadata.json."
             )
-        if on_apple and (problem := apple_engine.engine_problem(model.spec, model.architecture or {})):
+        is_new_there = on_apple and (cell.model, cell.target) not in self._unpadded
+        if is_new_there and (problem := apple_engine.engine_problem(model.spec, model.architecture or {})):
             return StudyCell(cell=cell, note=f"Model {cell.model} cannot run on {cell.target}. {problem}")
         if cell.settings.compile_cache == "evicted" and not state.compile_cache:
             return StudyCell(cell=cell, note=f"Target {cell.target} has no compile cache to evict.")

@@ -1,5 +1,7 @@
 """Which bundle a cell is planned with. No target runs: each is taken to be ready."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from kvcliff._util.files import write_json
@@ -8,6 +10,7 @@ from kvcliff.config.schema import Config
 from kvcliff.config.synthetic import SyntheticShape
 from kvcliff.core.project import Project
 from kvcliff.models.synthetic.checkpoint import probe_config, write_probe
+from kvcliff.pipeline.ledger import Ledger
 from kvcliff.pipeline.planner import Planner
 from kvcliff.pipeline.probing import TargetState
 
@@ -81,3 +84,28 @@ def test_a_model_that_a_command_adds_is_padded_for_the_phone(tmp_path):
 def test_what_the_engine_cannot_take_is_not_sent(tmp_path, in_matrix, options, remedy):
     note, _ = planned(planner_for(tmp_path, entry(options), in_matrix), target="iphone")
     assert remedy in note
+
+
+def with_runs_on(monkeypatch, root, targets):
+    """A study for the CPU and the phone, whose ledger holds runs of the unpadded bundle on `targets`."""
+    facts = planner_for(root, entry(FP16), "cpu").model("m").facts
+    records = [SimpleNamespace(target=target, model_facts=facts) for target in targets]
+    monkeypatch.setattr(Ledger, "records", lambda self: records)
+    planner = planner_for(root, entry(FP16), ["cpu", "iphone"])
+    cells = planner.snapshot(planner.config.cells()).cells
+    assert all(each.key for each in cells)
+    return [(each.cell.model, planner.model(each.cell.model).recipe.id == facts.bundle_id) for each in cells]
+
+
+@pytest.mark.parametrize(
+    ("recorded", "unpadded"),
+    [
+        ([], [("m", False), ("m", False)]),
+        (["cpu"], [("m", True), ("m-padded", False)]),
+        (["cpu", "iphone"], [("m", True), ("m", True)]),
+    ],
+)
+def test_recorded_cells_keep_their_bundle_and_the_others_reach_the_phone_padded(
+    monkeypatch, tmp_path, recorded, unpadded
+):
+    assert with_runs_on(monkeypatch, tmp_path, recorded) == unpadded

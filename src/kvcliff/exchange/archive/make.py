@@ -19,6 +19,7 @@ from kvcliff.exchange.archive.selection import Selection
 from kvcliff.exchange.archive.staging import Staging, put
 from kvcliff.models.bundles import prepare
 from kvcliff.models.resolve import resolve_model
+from kvcliff.pipeline.padding import pad_for_apple
 from kvcliff.report.diagnoses import models_of
 
 
@@ -30,7 +31,7 @@ def _probes(selection: Selection) -> dict[str, Model]:
             models |= {name: Model.model_validate(each) for name, each in models_of(diagnosis).items()}
         except (ValidationError, TypeError, ValueError):
             raise KvcliffError(f"{path} is damaged. Run `kvcliff investigate` again.") from None
-    models |= load_config(selection.project).models
+    models |= pad_for_apple(selection.project, load_config(selection.project)).config.models
     return {
         name: model
         for name, model in models.items()

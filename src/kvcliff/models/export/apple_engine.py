@@ -10,8 +10,14 @@ from kvcliff.models.export.form import ROW_MULTIPLE, Form
 RUNNERS = ("ios", "macos")
 
 
+def targets_with_engine(config: Config) -> set[str]:
+    """The targets that run Apple's engines."""
+    return {name for name, target in config.targets.items() if target.runner in RUNNERS}
+
+
 def models_sent_to_engine(config: Config) -> set[str]:
-    on_apple = {name for name, target in config.targets.items() if target.runner in RUNNERS}
+    """The models that the matrix sends to one of those targets."""
+    on_apple = targets_with_engine(config)
     return {name for block in config.matrix if on_apple.intersection(block.target) for name in block.model}
 
 
@@ -39,5 +45,5 @@ def engine_problem(spec: Model, hf_config: dict[str, Any]) -> str | None:
     return (
         f"Apple's engine needs rows of a multiple of {ROW_MULTIPLE} values, and this export has a vocabulary "
         f"of {architecture.vocab_size} and a head size of {architecture.head_dim}. Give its `bundle` "
-        "`pad: true`."
+        "`pad: true`, or use a variant that has it."
     )
