@@ -37,9 +37,11 @@ def set_up_oracle(project: Project, name: str | None, trust: bool | None) -> Non
     architecture = source.descriptors.get("config.json", {})
     changes: dict[str, str | bool | None] = {"oracle": None} if model.oracle else {}
     has_own_code = "auto_map" in architecture
-    if has_own_code and not model.trust_remote_code and _consents(source, trust):
+    if trust is False and model.trust_remote_code:
+        changes["trust_remote_code"] = False
+    elif has_own_code and not model.trust_remote_code and _consents(source, trust):
         changes["trust_remote_code"] = True
-    runs_own_code = has_own_code and (model.trust_remote_code or "trust_remote_code" in changes)
+    runs_own_code = has_own_code and changes.get("trust_remote_code", model.trust_remote_code)
     # Code written for transformers 4 often breaks on 5.
     if (
         runs_own_code

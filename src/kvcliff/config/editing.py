@@ -2,13 +2,15 @@
 
 import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from kvcliff.config.load import load_config
 from kvcliff.config.schema import Config
+from kvcliff.config.yaml_text import Document
 from kvcliff.core.errors import KvcliffError
 from kvcliff.core.project import Project
 
@@ -41,9 +43,13 @@ def _with_key(text: str, model: str, key: str, value: str) -> str:
         return f"{text[: first.index]}{key}: {value}{gap}{text[first.index :]}"
     name, old = _entries(entry)[key]
     start = name.start_mark.index
-    if old.start_mark.index < start:
-        raise ValueError("an alias: its text is another entry's")
-    was = text[start : _end(old)].rstrip()
+    if old.start_mark.index < start:  # an alias, whose node lies in another entry
+        end = next(each.end_mark.index for each in _events(text) if each.start_mark.index > start)
+    elif (moved := _with_an_alias_written_out(text, old)) != text:
+        return _with_key(moved, model, key, value)
+    else:
+        end = _end(text, old)
+    was = text[start:end].rstrip()
     kept = [
         f"Model {model} had, before `kvcliff setup oracle`:",
         *(" " * name.start_mark.column + was).splitlines(),
@@ -52,13 +58,42 @@ def _with_key(text: str, model: str, key: str, value: str) -> str:
     return f"{text[:start]}{key}: {value}{text[start + len(was) :]}{newline}{note}"
 
 
+def _events(text: str) -> Iterator[Any]:
+    return iter(yaml.parse(text, yaml.SafeLoader))
+
+
+def _with_an_alias_written_out(text: str, old: yaml.Node) -> str:
+    """Puts its value in place of the first alias that points into `old`, which is about to go."""
+    inside = range(old.start_mark.index, old.end_mark.index)
+    nodes = {node.start_mark.index: node for node in reversed([*_walk(old)])}
+    anchored = {}
+    for event in _events(text):
+        if not (isinstance(event, yaml.NodeEvent) and event.anchor):
+            continue
+        start, end = event.start_mark.index, event.end_mark.index
+        if not isinstance(event, yaml.AliasEvent):
+            if start in inside:
+                anchored[event.anchor] = nodes[start]
+        elif event.anchor in anchored and start not in inside:
+            value = Document("config", text=text).convert(anchored[event.anchor], ())
+            return text[:start] + json.dumps(value, ensure_ascii=False) + text[end:]
+    return text
+
+
+def _walk(node: yaml.Node) -> Iterator[yaml.Node]:
+    yield node
+    if isinstance(node, yaml.CollectionNode):
+        for item in node.value:
+            for child in item if isinstance(node, yaml.MappingNode) else [item]:
+                yield from _walk(child)
+
+
 def _entries(node: yaml.Node | None) -> dict[str, tuple[yaml.Node, yaml.CollectionNode]]:
     return {key.value: (key, value) for key, value in node.value} if node else {}
 
 
-def _end(node: yaml.Node) -> int:
-    """A block's own end lies past the comments of whatever follows it."""
-    if isinstance(node, yaml.CollectionNode) and not node.flow_style:
-        last = node.value[-1]
-        return _end(last[1] if isinstance(node, yaml.MappingNode) else last)
-    return int(node.end_mark.index)
+def _end(text: str, node: yaml.Node) -> int:
+    """Where a node's last value ends. A block's own end lies past the comments of whatever follows it."""
+    inside = range(node.start_mark.index, node.end_mark.index)
+    ends = (each.end_mark.index for each in _events(text) if each.start_mark.index in inside)
+    return int(max(ends, default=inside.stop))

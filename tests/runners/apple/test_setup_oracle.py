@@ -93,3 +93,33 @@ def test_an_environment_is_made_once(tmp_path):
     make_environment(tmp_path / "env", tmp_path / "pins.txt")
     subprocess.run([tmp_path / "env/bin/python", "-c", "import pip"], check=True)
     make_environment(tmp_path / "env", tmp_path / "no such file")
+
+
+@pytest.mark.parametrize("name", ["m", "other"])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (f"&o {json.dumps(ORACLE)}", "*o"),
+        (f"&o\n      credit: a test\n      references: {ORACLE['references']}", "*o  # the same"),
+        (
+            f"{{credit: a test, references: &r {ORACLE['references']}}}",
+            "\n      credit: a test\n      references: *r",
+        ),
+    ],
+)
+def test_a_shared_oracle_stays_with_the_other_model(study, first, second, name):
+    entry = "  {}:\n    oracle: {}\n    source: {{dir: source}}\n".format
+    study.write(
+        f"models:\n{entry('m', first)}{entry('other', second)}prompts: {{}}\ntargets: {{}}\nmatrix: []\n"
+    )
+    expected = load_config(Project(study.root)).model_dump()
+    expected["models"][name] |= CHANGES
+    assert with_model_keys(Project(study.root), name, CHANGES)[1].model_dump() == expected
+
+
+def test_declining_takes_back_an_earlier_consent(study, config):
+    config["models"]["m"]["trust_remote_code"] = True
+    study.write(config)
+    set_up_oracle(Project(study.root), None, trust=False)
+    model = load_config(Project(study.root)).models["m"]
+    assert (model.trust_remote_code, model.python) == (False, None)
