@@ -27,7 +27,8 @@ final class SceneDelegate: UIResponder, UIWindowSceneDelegate {
 
     func sceneWillEnterForeground(_ scene: UIScene) {
         if let question = ProcessInfo.processInfo.environment["KVCLIFF_ASK_STORAGE"] {
-            try? Storage.answer(question, container: URL(fileURLWithPath: NSHomeDirectory()))
+            let home = URL(fileURLWithPath: NSHomeDirectory())
+            try? Storage.answer(question, freeBytes: availableStorageBytes(at: home), container: home)
             _exit(0)
         }
         guard run == nil, let runId = ProcessInfo.processInfo.environment["KVCLIFF_RUN_ID"] else { return }

@@ -4,7 +4,7 @@ import RunnerCore
 #if os(iOS)
 import os
 #elseif !os(macOS)
-import CoreAILanguageModels  // the stand-in declares the thermal state that only Apple's Foundation has
+import CoreAILanguageModels  // the stand-in declares the readings that only Apple's Foundation has
 #endif
 
 func thermalState() -> Conditions.ThermalState {
@@ -26,4 +26,10 @@ func freeMemoryBytes() -> Int? {
     #else
     return sysconf(Int32(_SC_AVPHYS_PAGES)) * Int(getpagesize())
     #endif
+}
+
+/// The space that an app can get: what is free, and what the system would purge to make room.
+public func availableStorageBytes(at folder: URL) -> Int? {
+    let volume = try? folder.resourceValues(forKeys: [.volumeAvailableCapacityForImportantUsageKey])
+    return volume?.volumeAvailableCapacityForImportantUsage.map { Int($0) }
 }

@@ -2,6 +2,8 @@ import Foundation
 
 /// Runs one request on the engine. It reports what happened, and judges nothing.
 struct Cell {
+    private static let chunkThreshold = "COREAI_CHUNK_THRESHOLD"
+
     let request: Request
     let home: URL
     let platform: any Platform
@@ -58,21 +60,31 @@ struct Cell {
         result.details.before = platform.conditions
         if plan.engine == .pipelined { result.details.initialCapacity = plan.initialSize }
         // A decode-only graph takes one token at a time, and the engine traps on a wider prefill.
-        setenv("COREAI_CHUNK_THRESHOLD", "1", 0)
+        if !hasDynamicQuery(bundle) { setenv(Self.chunkThreshold, "1", 0) }
+        let isOneByOne = ProcessInfo.processInfo.environment[Self.chunkThreshold] == "1"
+        // The pipelined engine samples on the GPU, in a buffer beside the model's.
+        gpu.expect(promptSteps: isOneByOne ? request.promptIds.count : 1, perToken: plan.engine == .pipelined ? 2 : 1)
         let mayBePartial = caches.exist
-        var start = ContinuousClock.now
+        let start = ContinuousClock.now
         let engine: any Engine
         do {
             engine = try await platform.loadEngine(bundle: bundle, plan: plan)
         } catch where mayBePartial && CompileCaches.arePartial(judgingBy: error) {
             print("runner: evicting the compile caches, and loading again after: \(error)")
             try caches.evict()
+            _ = try await platform.loadEngine(bundle: bundle, plan: plan)
             result.details.compileCacheRepaired = true
-            start = .now
-            engine = try await platform.loadEngine(bundle: bundle, plan: plan)
+            throw Refusal("the compile cache was broken and is now repaired, so this run would not be warm")
         }
         result.details.loadS = start.seconds(until: .now)
         return engine
+    }
+
+    /// Whether kvcliff's exporter has marked the bundle as one that takes many tokens in a step.
+    private func hasDynamicQuery(_ bundle: URL) -> Bool {
+        let content = try? Data(contentsOf: bundle.appendingPathComponent("metadata.json"))
+        let metadata = content.flatMap { try? JSONSerialization.jsonObject(with: $0) } as? [String: Any]
+        return metadata?["kvcliff_query"] as? String == "dynamic"
     }
 
     private func converse(with engine: any Engine, into result: inout RunResult) async throws {

@@ -17,6 +17,8 @@ public final class GpuWatch: Sendable {
         var completed = 0
         var failed = 0
         var firstError: String?
+        var promptSteps = 1
+        var perToken = 1
     }
 
     private let tally = Mutex(Tally())
@@ -41,10 +43,16 @@ public final class GpuWatch: Sendable {
         }
     }
 
-    /// Each token takes a buffer at least. With fewer, the engine's work went by unseen, and no failure is no news.
+    /// Says how much work a token stands for: the prompt's steps come once, and `perToken` buffers with each.
+    func expect(promptSteps: Int, perToken: Int) {
+        tally.withLock { ($0.promptSteps, $0.perToken) = (promptSteps, perToken) }
+    }
+
+    /// "No buffer failed" is claimed only if there were enough of them to include the model's own.
     func use(afterTokens tokens: Int) -> GpuUse {
         tally.withLock {
-            let sawTheWork = $0.failed > 0 || $0.completed >= max(1, tokens)
+            let least = $0.promptSteps - 1 + $0.perToken * tokens  // the prompt's last step gives a token
+            let sawTheWork = $0.failed > 0 || (tokens > 0 && $0.completed >= least)
             return GpuUse(
                 allocatedBytes: Nullable($0.peak > 0 ? $0.peak : nil),
                 recommendedBytes: Nullable($0.recommended > 0 ? $0.recommended : nil),

@@ -9,7 +9,7 @@ struct RunResult: Encodable {
         var after: Conditions?
         var cooledS: Double?
         var compileCacheFound: Bool?
-        /// The load failed on what an earlier, broken compile had left, so the caches were evicted.
+        /// The load failed on what an earlier, broken compile had left, so the bundle was compiled again.
         var compileCacheRepaired: Bool?
         var initialCapacity: Int?
         var loadS: Double?

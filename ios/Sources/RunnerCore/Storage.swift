@@ -6,9 +6,8 @@ public struct Storage: Encodable {
     let freeBytes: Int?
 
     /// Writes Documents/storage.json. `question` tells this answer from an earlier one.
-    public static func answer(_ question: String, container: URL) throws {
-        let volume = try FileManager.default.attributesOfFileSystem(forPath: container.path)
-        try Storage(question: question, freeBytes: (volume[.systemFreeSize] as? NSNumber)?.intValue)
+    public static func answer(_ question: String, freeBytes: Int?, container: URL) throws {
+        try Storage(question: question, freeBytes: freeBytes)
             .writeAtomically(to: container.appendingPathComponent("Documents/storage.json"))
     }
 }

@@ -130,8 +130,18 @@ final class CellTests: XCTestCase {
         let container = try Container()
         try container.write([:], to: "Library/Caches/coreai-cache/partial")
         let (first, second) = (try await container.run(), try await container.run())
-        XCTAssertEqual(first["token_ids"] as? [Int], healthy)
+        XCTAssertEqual([first, second].map { $0["token_ids"] as? [Int] }, [[], healthy], "only a warm run counts")
         XCTAssertEqual([first, second].map { details($0)["compile_cache_repaired"] as? Bool }, [true, nil])
+    }
+
+    func testOnlyAnExportWithADynamicQueryReadsItsPromptInOneStep() async throws {
+        for (mark, steps) in [([:], 3), (["kvcliff_query": "dynamic"], 1)] as [(Json, Int)] {
+            let container = try Container()
+            try container.write(container.read("m/metadata.json").merging(mark) { $1 }, to: "m/metadata.json")
+            let result = try await container.run()
+            XCTAssertEqual(result["token_ids"] as? [Int], healthy)
+            XCTAssertTrue(try container.log.contains("Prefill steps: \(steps)"))
+        }
     }
 
     func testOnlyTheScratchOfDeadProcessesIsRemoved() throws {

@@ -31,6 +31,23 @@ final class GpuTests: XCTestCase {
         XCTAssertEqual(seen["recommended_bytes"] as? Int, 8 << 30)
     }
 
+    func testTheSamplersBuffersAloneProveNothingEvenAfterAPromptOfOneToken() async throws {
+        let seen = try await gpu(["prompt_ids": [5]], script: ["unseen": true])
+        XCTAssertTrue(seen["failed_buffers"] is NSNull)
+    }
+
+    func testTheSequentialEngineNeedsNoBuffersForItsSampler() async throws {
+        let seen = try await gpu(["engine": "sequential"])
+        XCTAssertEqual(seen["failed_buffers"] as? Int, 0)
+    }
+
+    func testEveryPositionOfThePromptNeedsItsBuffer() {
+        let watch = GpuWatch()
+        watch.expect(promptSteps: 10, perToken: 2)
+        for _ in 0..<13 { watch.noteBuffer(error: nil) }
+        XCTAssertEqual([0, 2, 3].map { watch.use(afterTokens: $0).failedBuffers.value }, [nil, 0, nil])
+    }
+
     func testARunThatNeverReachedTheGpuGivesOnlyNulls() async throws {
         let seen = try await gpu(["tokens": 0])
         XCTAssertEqual(seen.values.map { $0 is NSNull }, [true, true, true, true])

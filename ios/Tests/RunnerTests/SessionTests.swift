@@ -1,3 +1,4 @@
+import CoreAIAdapter
 import RunnerCore
 import XCTest
 
@@ -34,6 +35,12 @@ final class SessionTests: XCTestCase {
     }
 
     #if !canImport(Darwin)
+    func testStorageCountsWhatTheSystemWouldPurge() throws {
+        let container = try Container()
+        try container.write(["availableBytes": 1 << 50], to: "script.json")
+        XCTAssertEqual(availableStorageBytes(at: container.url), 1 << 50)
+    }
+
     func testAHotDeviceCoolsBeforeAnythingLoads() async throws {
         let container = try Container()
         try container.write(["hot": true], to: "script.json")

@@ -101,6 +101,7 @@ def test_a_trap_is_a_crash_with_its_last_words_and_its_report(phone, study):
         and "GPU Timeout Error Then: Fatal error: Engine not returned" in record["message"]
     )
     assert record["gpu"]["first_error"] == "GPU Timeout Error"
+    assert "vocabulary of 1000 (no multiple of 32)" in record["message"]
     assert "KVCliff drain()" in only_log(study) and "0123456789abcdef" not in only_log(study)
 
 

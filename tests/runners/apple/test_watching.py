@@ -155,3 +155,8 @@ def test_a_full_device_is_no_verdict(runner):
 def test_a_bundle_with_fp32_logits_is_told_the_remedy():
     runner = Runner({"finished": 0}, status="refused", message="Only float16 logits supported, got float32")
     assert followed(runner)["message"].endswith("`dtype: fp16` in the model's `bundle`.")
+
+
+def test_a_run_that_repaired_the_compile_cache_is_no_warm_run():
+    with pytest.raises(NotNow, match="repaired"):
+        followed(Runner({"finished": 0}, details={"compile_cache_repaired": True}))

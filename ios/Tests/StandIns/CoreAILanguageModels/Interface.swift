@@ -128,4 +128,12 @@ extension ProcessInfo {
 
     public var thermalState: ThermalState { Script.current.hot == true ? .serious : .nominal }
 }
+
+extension URLResourceKey {
+    public static var volumeAvailableCapacityForImportantUsageKey: URLResourceKey { .isDirectoryKey }
+}
+
+extension URLResourceValues {
+    public var volumeAvailableCapacityForImportantUsage: Int64? { Script.current.availableBytes ?? 64 << 30 }
+}
 #endif

@@ -13,7 +13,7 @@ struct Script: Decodable {
     var gpuLimit: Int?
     /// Every buffer fails with this error, though the tokens are right.
     var gpuError: String?
-    /// The engine does its work on no queue that can be watched.
+    /// The model runs on no queue that can be watched. Only the sampler's buffers show.
     var unseen: Bool?
     /// Printed just before the mishap.
     var lastWords: String?
@@ -24,6 +24,8 @@ struct Script: Decodable {
     /// The engine drops its cache between turns.
     var forgetful: Bool?
     var hot: Bool?
+    /// The storage that is free or can be purged.
+    var availableBytes: Int64?
     /// In place of the checksum, the token that follows each token, as a sound probe model computes it.
     var successors: [Int]?
     /// In place of the third token: `kill`, `trap`, `abort`, `throw`, `freeze`, `wedge` or `background`.

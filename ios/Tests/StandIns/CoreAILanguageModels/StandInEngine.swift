@@ -9,6 +9,7 @@ final class StandInEngine: InferenceEngine, @unchecked Sendable {
     private let config: ModelConfig
     private let isSequential: Bool
     private let grows: Bool
+    private let takesManyTokens: Bool
     private var capacity: Int
     private var history: [Int32] = []
     private var produced = 0
@@ -19,6 +20,8 @@ final class StandInEngine: InferenceEngine, @unchecked Sendable {
         self.config = config
         isSequential = options.variant == "coreai-sequential"
         grows = options.kvCacheStrategy != .fixedSize
+        let metadata = FileManager.default.contents(atPath: asset.deletingLastPathComponent().path + "/metadata.json")
+        takesManyTokens = String(decoding: metadata ?? Data(), as: UTF8.self).contains("kvcliff_query")
         let usual = grows ? min(256, config.maxContextLength) : config.maxContextLength
         capacity = isSequential ? usual : options.kvCacheSize ?? usual
 
@@ -63,7 +66,8 @@ final class StandInEngine: InferenceEngine, @unchecked Sendable {
     func generate(
         with input: [TokenId], samplingConfiguration: SamplingConfiguration, inferenceOptions: InferenceOptions
     ) async throws -> Outputs {
-        guard input.count == 1 || ProcessInfo.processInfo.environment["COREAI_CHUNK_THRESHOLD"] == "1" else {
+        let isOneByOne = ProcessInfo.processInfo.environment["COREAI_CHUNK_THRESHOLD"] == "1"
+        guard input.count == 1 || isOneByOne || takesManyTokens else {
             fatalError("Shape at dimension 1 of \(input.count) is not a valid substitution for source shape 1")
         }
         lastPrefixHitCount = script.forgetful != true && input.starts(with: history) ? history.count : 0
@@ -76,6 +80,9 @@ final class StandInEngine: InferenceEngine, @unchecked Sendable {
             budget = min(budget, cap - input.count)
         }
         if !isSequential { try reserve(input.count + budget) }
+        let steps = isOneByOne ? input.count - lastPrefixHitCount : 1
+        report("Prefill steps: \(steps)")
+        if script.unseen != true { commitSoundBuffers(max(0, steps - 1)) }
         return Outputs(engine: self, left: budget, isSampled: samplingConfiguration.temperature > 0)
     }
 
@@ -83,6 +90,7 @@ final class StandInEngine: InferenceEngine, @unchecked Sendable {
         try reserve(history.count)
         produced += 1
         let isPastTheLimit = work()
+        if !isSequential { commitSoundBuffers(1) }  // the sampler's
         if produced == 3 { try suffer(script.mishap) }
         var token = (history.reduce(0) { $0 + Int($1) } * 31 + history.count) % config.vocabSize
         if isSampled { token = (token + 1) % config.vocabSize }
@@ -115,6 +123,17 @@ final class StandInEngine: InferenceEngine, @unchecked Sendable {
         buffer?.commit()
         buffer?.waitUntilCompleted()
         return allocated > limit
+    }
+
+    private func commitSoundBuffers(_ count: Int) {
+        #if !canImport(Darwin)
+        StandInGpu.now.withLock { $0.failure = nil }
+        #endif
+        for _ in 0..<count {
+            let buffer = queue?.makeCommandBuffer()
+            buffer?.commit()
+            buffer?.waitUntilCompleted()
+        }
     }
 
     private func complainOfMemory() {

@@ -36,7 +36,7 @@ public struct StandInGpu: Sendable {
 
     let allocated: Int
     let recommended: Int
-    let failure: String?
+    public var failure: String?
 
     public init(allocated: Int, recommended: Int, failure: String?) {
         (self.allocated, self.recommended, self.failure) = (allocated, recommended, failure)

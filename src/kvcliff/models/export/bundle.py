@@ -11,7 +11,7 @@ from typing import Any
 
 from kvcliff._util.files import write_json
 from kvcliff.models.export.architecture import Architecture, declared_range
-from kvcliff.models.export.form import Form
+from kvcliff.models.export.form import QUERY_MARK, Form
 
 _TOKENIZER_FILES = (
     "tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json",
@@ -61,4 +61,6 @@ def write_bundle_files(job: dict[str, Any], architecture: Architecture, folder: 
         "compression": None if weights == "native" else {"scheme": f"{weights}_block32_sym"},
         "compilation": {"date": datetime.now(UTC).isoformat(timespec="seconds"), "targets": []},
     }
+    if form.dynamic_query:
+        metadata[QUERY_MARK] = "dynamic"
     write_json(folder / "metadata.json", metadata)

@@ -10,6 +10,8 @@ from kvcliff.models.export.architecture import Architecture
 # Apple's pipelined engine wraps logits and states for Metal with no padding between rows, and Metal
 # Performance Shaders wants rows of a multiple of 64 bytes. The engine takes only fp16.
 ROW_MULTIPLE = 32
+QUERY_MARK = "kvcliff_query"  # in metadata.json: tells the Apple runners of a dynamic query length
+CHUNK_THRESHOLD = "COREAI_CHUNK_THRESHOLD"  # the most tokens that the engine reads in one step
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from kvcliff.runners.apple.builds import load_build
 from kvcliff.runners.apple.checks import phone_checks
 from kvcliff.runners.apple.choices import wanted_phone
 from kvcliff.runners.apple.container import deliver, install
+from kvcliff.runners.apple.engine_needs import engine_environment, unfit_for_build
 from kvcliff.runners.apple.phone_app import PhoneApp
 from kvcliff.runners.apple.phone_setup import set_up_phone
 from kvcliff.runners.apple.phones import Phone, choose, contact, list_phones, require_usable
@@ -40,13 +41,22 @@ def run(options: Json, request: Json) -> Json:
     allowance = TimeBudget(options["timeout_s"])
     build = load_build(options)
     phone = _listed_phone(options)
-    if reason := unfit_for_phone(Path(request["bundle"]), phone.product_type):
+    bundle = Path(request["bundle"])
+    if reason := unfit_for_phone(bundle, phone.product_type) or unfit_for_build(bundle, build, "ios"):
         return refused(reason)
     with allowance.preparing("Installing the runner and copying the bundle"):
         install(phone, build)
         deliver(phone, build, request)
     frozen_after_s = options["frozen_after_s"]
-    app = PhoneApp(phone, build, request["run_id"], allowance, frozen_after_s / 10, options.get("env"))
+    app = PhoneApp(
+        phone,
+        build,
+        request["run_id"],
+        allowance,
+        frozen_after_s / 10,
+        options.get("env"),
+        engine_environment(bundle),
+    )
     return follow(app, request["run_id"], allowance, frozen_after_s)
 
 

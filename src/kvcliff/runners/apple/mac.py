@@ -34,13 +34,18 @@ class MacProcess:
     stamp: str | None = None
 
     def __init__(
-        self, build: BuiltRunner, request: Json, folder: Path, env: Mapping[str, str] | None = None
+        self,
+        build: BuiltRunner,
+        request: Json,
+        folder: Path,
+        env: Mapping[str, str] | None = None,
+        engine_env: Mapping[str, str] = ENGINE_ENVIRONMENT,
     ) -> None:
         self._folder = folder
         (folder / "request.json").write_text(json.dumps(request))
         self._process = subprocess.Popen(
             [build.product, "run", folder / "request.json", folder / "result.json"],
-            env={**os.environ, **ENGINE_ENVIRONMENT, **(env or {})},
+            env={**os.environ, **engine_env, **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,  # a second copy of log.txt
         )

@@ -11,6 +11,7 @@ from kvcliff.runners.apple.aot import unfit_for_mac
 from kvcliff.runners.apple.building import build_shell
 from kvcliff.runners.apple.builds import load_build
 from kvcliff.runners.apple.checks import mac_checks
+from kvcliff.runners.apple.engine_needs import engine_environment, unfit_for_build
 from kvcliff.runners.apple.program import build_advice, runner_identity, serve_apple, xcode_change
 from kvcliff.runners.apple.tools import require_xcrun
 from kvcliff.runners.apple.watching import follow
@@ -29,12 +30,19 @@ def probe(options: Json) -> Json:
 def run(options: Json, request: Json) -> Json:
     allowance = TimeBudget(options["timeout_s"])
     build = load_build(options)
-    if reason := unfit_for_mac(Path(request["bundle"])):
+    bundle = Path(request["bundle"])
+    if reason := unfit_for_mac(bundle) or unfit_for_build(bundle, build, "macos"):
         return refused(reason)
     with allowance.preparing("Copying the bundle"):
-        bundle = without_links(Path(request["bundle"]), request["bundle_id"])
+        bundle = without_links(bundle, request["bundle_id"])
     with tempfile.TemporaryDirectory(prefix="kvcliff-") as folder:
-        process = mac.MacProcess(build, {**request, "bundle": str(bundle)}, Path(folder), options.get("env"))
+        process = mac.MacProcess(
+            build,
+            {**request, "bundle": str(bundle)},
+            Path(folder),
+            options.get("env"),
+            engine_environment(bundle),
+        )
         return follow(process, request["run_id"], allowance, options["frozen_after_s"])
 
 

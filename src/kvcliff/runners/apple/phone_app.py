@@ -30,17 +30,18 @@ class PhoneApp:
         allowance: TimeBudget,
         report_wait_s: float,
         env: Mapping[str, str] | None = None,
+        engine_env: Mapping[str, str] = ENGINE_ENVIRONMENT,
     ):
         self._phone, self._build, self._run_id = phone, build, run_id
         self._report_wait_s = report_wait_s
         self.stamp: str | None = build.stamp
-        launched = self._launch(env or {}, min(_BUSY_S, allowance.to_prepare))
+        launched = self._launch({**engine_env, **(env or {})}, min(_BUSY_S, allowance.to_prepare))
         self._pid = dig(launched, "process.processIdentifier")
         if self._pid is None:
             raise NotNow("devicectl launched no process. Unlock the iPhone and run again.")
 
     def _launch(self, env: Mapping[str, str], patience_s: float) -> Json:
-        environment = json.dumps({**ENGINE_ENVIRONMENT, **env, "KVCLIFF_RUN_ID": self._run_id})
+        environment = json.dumps({**env, "KVCLIFF_RUN_ID": self._run_id})
         arguments = ["--terminate-existing", "--environment-variables", environment, self._build.app_id]
         return self._phone.call_patiently(
             "process launch", *arguments, timeout_s=60, patience_s=patience_s, passing=[Failure.BUSY]

@@ -17,9 +17,10 @@ from kvcliff._util.hashing import key_of
 from kvcliff.core.errors import KvcliffError, NotNow, reported_plainly
 from kvcliff.runners.apple.building import default_change
 from kvcliff.runners.apple.builds import BuiltRunner, load_build
+from kvcliff.runners.apple.engine_needs import vocabulary_warning
 from kvcliff.runners.apple.runtime import sampling_warning
 from kvcliff.runners.apple.tools import selected_xcode
-from kvcliff.runners.apple.watching import UNSEEN_GPU, NoResult
+from kvcliff.runners.apple.watching import UNSEEN_GPU, Hung, NoResult
 from kvcliff.runners.sdk import PROTOCOL, Json, refused, serve
 
 _HONOURED = ["strategy", "compile_cache", "temperature", "ballast_mib", "engine", "turns"]
@@ -35,6 +36,8 @@ def serve_apple(
         try:
             return {"gpu": UNSEEN_GPU, **run(options, request)}
         except NoResult as ending:
+            if not isinstance(ending, Hung) and request.get("engine") != "sequential":
+                ending.args = (f"{ending}{vocabulary_warning(Path(request['bundle']))}",)
             # The exit status makes this a crash or a hang. The result is there for its `gpu` alone.
             remains = {**refused(str(ending)), "gpu": ending.gpu}
             write_json(Path(arguments[1]), {"protocol": PROTOCOL, "run_id": request["run_id"], **remains})

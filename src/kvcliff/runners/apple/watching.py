@@ -9,6 +9,7 @@ import time
 from typing import Protocol
 
 from kvcliff.core.errors import EXIT_HUNG, KvcliffError, NotNow
+from kvcliff.models.export.form import CHUNK_THRESHOLD
 from kvcliff.runners.apple.devicectl import DevicectlError, Failure, dig
 from kvcliff.runners.apple.engine_log import (
     first_failed_work,
@@ -21,13 +22,14 @@ from kvcliff.runners.host import TimeBudget
 from kvcliff.runners.sdk import Json
 
 # The last two send what Metal logs to stderr as well.
-ENGINE_ENVIRONMENT = {"COREAI_CHUNK_THRESHOLD": "1", "CFLOG_FORCE_STDERR": "1", "OS_ACTIVITY_DT_MODE": "YES"}
+ENGINE_ENVIRONMENT = {CHUNK_THRESHOLD: "1", "CFLOG_FORCE_STDERR": "1", "OS_ACTIVITY_DT_MODE": "YES"}
 
 _INTERRUPTED = (
     "The runner was interrupted: the iPhone was locked, another app came in front, or its storage is full. "
     "Unlock it, leave it alone and run again."
 )
 _FULL = "The device ran out of storage while it compiled. Free twice the bundle's size on it, and run again."
+_REPAIRED = "The runner repaired a broken compile cache, so this run would not have been warm. Run again."
 _HALF_LOGITS = "Apple's engines need `dtype: fp16` in the model's `bundle`."
 UNSEEN_GPU: Json = dict.fromkeys(("allocated_bytes", "recommended_bytes", "failed_buffers", "first_error"))
 _HICCUPS = 2  # failed polls in a row that a connection may have
@@ -92,6 +94,8 @@ def follow(runner: Launched, run_id: str, allowance: TimeBudget, frozen_after_s:
 
 def _completed(result: Json, log: str | None) -> Json:
     """The runner's result, with what only its log tells."""
+    if dig(result, "details.compile_cache_repaired"):
+        raise NotNow(_REPAIRED)
     gpu, message = _gpu_use(result, log or ""), result.get("message") or ""
     if result.get("status") == "refused" and gpu["first_error"] is None:
         _require_storage(f"{message}\n{log}")

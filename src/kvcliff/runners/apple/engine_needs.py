@@ -1,0 +1,38 @@
+"""What a bundle's metadata says about how Apple's engine must run it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from kvcliff.models.export.form import CHUNK_THRESHOLD, QUERY_MARK, ROW_MULTIPLE
+from kvcliff.runners.apple.builds import BuiltRunner
+from kvcliff.runners.apple.devicectl import dig, read_object
+from kvcliff.runners.apple.watching import ENGINE_ENVIRONMENT
+
+
+def engine_environment(bundle: Path) -> dict[str, str]:
+    """The runner's variables. An export with a dynamic query length keeps the engine's batched prefill."""
+    left_unset = CHUNK_THRESHOLD if _has_dynamic_query(bundle) else None
+    return {name: value for name, value in ENGINE_ENVIRONMENT.items() if name != left_unset}
+
+
+def unfit_for_build(bundle: Path, build: BuiltRunner, kind: str) -> str | None:
+    """Why this runner would not run the bundle as it is meant to be run, if it would not."""
+    if _has_dynamic_query(bundle) and not build.watches_gpu:
+        return (
+            "This runner was built by an earlier kvcliff, and would feed an export with a dynamic query "
+            f"length one token at a time. Run `kvcliff setup {kind}`."
+        )
+    return None
+
+
+def vocabulary_warning(bundle: Path) -> str:
+    """A sentence to add to a crash's message if the width of the logits may have caused it."""
+    size = dig(read_object(bundle / "metadata.json"), "language.vocab_size")
+    if not isinstance(size, int) or size % ROW_MULTIPLE == 0:
+        return ""
+    return f" A vocabulary of {size} (no multiple of {ROW_MULTIPLE}) can abort it: export with `pad: true`."
+
+
+def _has_dynamic_query(bundle: Path) -> bool:
+    return bool(dig(read_object(bundle / "metadata.json"), QUERY_MARK) == "dynamic")

@@ -1,0 +1,35 @@
+from types import SimpleNamespace
+
+import pytest
+
+from kvcliff._util.files import write_json
+from kvcliff.config.export import ExportOptions
+from kvcliff.config.synthetic import SyntheticShape
+from kvcliff.models.export.architecture import read_architecture
+from kvcliff.models.export.bundle import write_bundle_files
+from kvcliff.models.synthetic.checkpoint import probe_config
+from kvcliff.runners.apple.engine_needs import engine_environment, unfit_for_build, vocabulary_warning
+
+
+def described(folder, **options):
+    """An export's files, without its asset."""
+    config = probe_config(SyntheticShape())
+    write_json(folder / "source/config.json", config)
+    job = {"source": folder / "source", "name": "m", "hf_model_id": "m", "hf_revision": "1"}
+    write_bundle_files(
+        job | {"options": ExportOptions(**options).model_dump()}, read_architecture(config), folder
+    )
+    return folder
+
+
+@pytest.mark.parametrize(("query", "threshold"), [("one", "1"), ("dynamic", None)])
+def test_only_a_dynamic_query_gets_a_batched_prefill_and_needs_todays_runner(tmp_path, query, threshold):
+    bundle = described(tmp_path, query=query)
+    assert engine_environment(bundle).get("COREAI_CHUNK_THRESHOLD") == threshold
+    assert unfit_for_build(bundle, SimpleNamespace(watches_gpu=True), "ios") is None
+    assert bool(unfit_for_build(bundle, SimpleNamespace(watches_gpu=False), "ios")) == (query == "dynamic")
+
+
+def test_only_a_misaligned_vocabulary_is_warned_of(tmp_path):
+    assert "258" in vocabulary_warning(described(tmp_path))
+    assert vocabulary_warning(described(tmp_path, pad=True)) == ""
