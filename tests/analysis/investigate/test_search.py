@@ -175,7 +175,7 @@ def limit(size):
 
 
 def error(text, **more):
-    return lambda capacity: {"first_error": text if capacity >= 1500 else None, **more}
+    return lambda capacity: ({"first_error": text} if capacity >= 1500 else {"failed_buffers": 0}) | more
 
 
 @pytest.mark.parametrize(
@@ -206,6 +206,77 @@ def test_ballast_that_the_gpu_does_not_count_excludes_nothing_over_its_limit():
         with_readings(limit(size), REPORTED).causes["memory-pressure"].status for size in (1499, 900, 9000)
     ]
     assert statuses == ["supported", "open", "excluded"]
+
+
+def memory_status(gpu, dies=lambda capacity: False, question=NO_BALLAST):
+    """Every model fails from 1500 on. `gpu` is given the trial."""
+    evidence = {}
+    while (diagnosis := advance(question, evidence)).next:
+        trial = diagnosis.next.trial
+        capacity = trial.settings.capacity
+        seen = Observation(
+            "bad" if capacity >= 1500 else "good", gpu=GpuUse(**gpu(trial)), died=dies(capacity)
+        )
+        evidence.setdefault(trial, []).append(seen)
+    return diagnosis.causes["memory-pressure"].status
+
+
+@pytest.mark.parametrize("sign", [limit(1499), error(faults.OUT_OF_MEMORY)])
+@pytest.mark.parametrize(
+    "has_a_reading", [lambda t: False, lambda t: t.probe, lambda t: t.settings.capacity < 1400]
+)
+def test_support_needs_a_passing_reading_of_the_model_itself_at_the_edge(sign, has_a_reading):
+    assert memory_status(lambda t: sign(t.settings.capacity)) == "supported"
+    assert (
+        memory_status(
+            lambda t: sign(t.settings.capacity) if t.settings.capacity >= 1500 or has_a_reading(t) else {}
+        )
+        == "open"
+    )
+
+
+def test_a_dead_runs_last_reading_is_only_a_lower_bound():
+    def gpu(trial):
+        capacity = trial.settings.capacity
+        return limit(1499)(capacity if capacity <= 2000 else 1000)
+
+    assert memory_status(gpu, lambda capacity: capacity > 2000, REPORTED) == "supported"
+    assert memory_status(gpu, question=REPORTED) != "supported"
+
+
+def test_readings_far_from_the_edge_support_nothing():
+    def dies(capacity):
+        return 1500 <= capacity < 1900
+
+    assert (
+        memory_status(lambda t: {} if dies(t.settings.capacity) else limit(1899)(t.settings.capacity), dies)
+        == "open"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("Resource limit exceeded: failed to allocate 512 MiB: Cannot allocate memory", "supported"),
+        ("CUBLAS_STATUS_ALLOC_FAILED", "supported"),
+        ("std::bad_alloc", "supported"),
+        ("Internal Error (0000000e:Internal Error)", "open"),
+        ("Caused GPU Address Fault Error (0000000b:kIOGPUCommandBufferCallbackErrorPageFault)", "excluded"),
+    ],
+)
+def test_ballast_excludes_memory_only_beside_an_error_that_means_something_else(text, status):
+    assert with_readings(error(text), REPORTED).causes["memory-pressure"].status == status
+
+
+@pytest.mark.parametrize("absent", [False, True])
+def test_a_crash_of_a_static_length_is_no_evidence_even_where_the_fault_is_a_crash(absent):
+    question = replace(REPORTED, rebuilds=(Rebuild("one-token-query"), Rebuild("dynamic-length", absent)))
+    evidence = {}
+    while (diagnosis := advance(question, evidence)).next:
+        trial = diagnosis.next.trial
+        seen = Observation("bad", "crashed") if trial.settings.capacity >= 1500 else Observation("good")
+        evidence.setdefault(trial, []).append(seen)
+    assert [diagnosis.causes[each.cause].status for each in question.rebuilds] == ["excluded", "open"]
 
 
 def test_a_limit_that_is_crossed_by_chance_is_no_cause():

@@ -1,12 +1,17 @@
+from dataclasses import make_dataclass
 from types import SimpleNamespace
 
 import pytest
 
 from kvcliff.analysis.investigate.models import Variants
+from kvcliff.config.models import Bundle
 from kvcliff.config.schema import Config
+from kvcliff.models.export.ready import ReadyForm
+
+ReadyMade = make_dataclass("ReadyMade", ["form"])
 
 
-def variants(bundle, device_model="", aot=None, runner="ios"):
+def variants(bundle, device_model="", aot=None, runner="ios", **target):
     models = {"m": {"source": {"dir": "m"}, "bundle": {"export": "coreai", **bundle}}}
     if aot:
         models["v"] = {**models["m"], "variant_of": "m", "bundle": {"export": "coreai", "aot": aot}}
@@ -15,7 +20,7 @@ def variants(bundle, device_model="", aot=None, runner="ios"):
         {
             "models": models,
             "prompts": {"p": {"ids": [1]}},
-            "targets": {"t": {"runner": runner}},
+            "targets": {"t": {"runner": runner, **target}},
             "matrix": matrix,
         }
     )
@@ -48,3 +53,21 @@ def test_a_rebuild_changes_one_thing_and_none_is_needed_for_what_is_absent():
     static = made.rebuilt(made.model.spec, "dynamic-length", 3000).bundle.model_dump(exclude_unset=True)
     assert static == {"export": "coreai", "query": "dynamic", "weights": "int8", "fixed_capacity": 3000}
     assert list(variants({}, runner="coreai-cpu").rebuilds()) == []
+
+
+def test_an_export_is_not_advised_to_be_exported():
+    advice = {each.cause: each.advice for each in variants({}).rebuilds()}["dynamic-length"]
+    assert "`fixed_capacity`" in advice and "export" not in advice
+
+
+@pytest.mark.parametrize(
+    ("ready_made", "threshold", "absent"),
+    [(False, None, True), (False, "1", False), (True, None, False), (True, "1024", True)],
+)
+def test_a_dynamic_query_counts_only_with_a_batched_prefill(ready_made, threshold, absent):
+    made = variants({"query": "dynamic"}, env={"COREAI_CHUNK_THRESHOLD": threshold} if threshold else {})
+    if ready_made:
+        made.model.spec = made.model.spec.model_copy(update={"bundle": Bundle(dir="bundle")})
+        made.model.ready = ReadyMade(ReadyForm({"query": "dynamic"}))
+    [query] = (each for each in made.rebuilds() if each.cause == "one-token-query")
+    assert (query.absent, query.of_probe) == (absent, absent)

@@ -17,6 +17,7 @@ class CauseSpec:
     settings: Mapping[str, object] = field(default_factory=dict)  # of the paired run
     key: str = ""  # of `bundle`, which the paired run's bundle sets
     value: object = None  # of that key. None: any value, worked out for the run.
+    may_crash: str = ""  # why such a bundle can crash by itself, so that its crash is no evidence
 
 
 CAUSES = (
@@ -30,7 +31,14 @@ CAUSES = (
     CauseSpec("nondeterminism", "other"),
     CauseSpec("device-compile", "bundle", "a bundle compiled ahead of time", key="aot"),
     CauseSpec("one-token-query", "bundle", "a dynamic query length", key="query", value="dynamic"),
-    CauseSpec("dynamic-length", "bundle", "a static KV length", {"strategy": "fixed"}, key="fixed_capacity"),
+    CauseSpec(
+        "dynamic-length",
+        "bundle",
+        "a static KV length",
+        {"strategy": "fixed"},
+        key="fixed_capacity",
+        may_crash="the engine loads with frequent reshapes, which can crash a graph of fixed shapes",
+    ),
 )
 CAUSE = {rival.name: rival for rival in CAUSES}
 

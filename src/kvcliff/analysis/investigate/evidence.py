@@ -63,6 +63,11 @@ class Observation:
     gpu: GpuUse | None = None
     died: bool = False  # it crashed or hung, and the user has not said that the fault shows so
 
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether it crashed or hung, whatever the user takes that to mean."""
+        return self.died or self.verdict in ("crashed", "hung")
+
 
 @dataclass(frozen=True)
 class Experiment:
@@ -120,7 +125,11 @@ class EvidenceReader:
     def attempts(self, trial: Trial) -> Sequence[Observation]:
         if lacking := self._abilities.lacking(trial.settings):
             return [Observation("unbound", "not-run", f"the runner does not declare {lacking}")]
-        return self.evidence.get(trial, ())
+        attempts = self.evidence.get(trial, ())
+        if excuse := trial.rebuilt and CAUSE[trial.rebuilt].may_crash:
+            remark = f"it crashed or hung, which may be another fault: {excuse}"
+            return [replace(a, outcome="unclear", remark=remark) if a.was_cut_short else a for a in attempts]
+        return attempts
 
     def fails(self, trial: Trial, purpose: str, *, times: int = 1, retry: bool = True) -> bool | None:
         """None if the trial cannot be decided that many times. A refusal gets one more try."""

@@ -67,6 +67,10 @@ def compare_bundles(book: EvidenceReader, question: Question) -> Findings:
 def _compare(book: EvidenceReader, question: Question, rebuild: Rebuild) -> CauseFinding:
     """On the model itself where it can be rebuilt, and else on a probe that has shown its edge."""
     rival, own = CAUSE[rebuild.cause], question.at(question.bad)
+    if rebuild.absent and rival.may_crash and any(each.was_cut_short for each in book.attempts(own)):
+        return CauseFinding(
+            "open", f"It crashes or hangs with {rival.without}, but {rival.may_crash}.", (own,)
+        )
     if rebuild.absent:
         return CauseFinding("excluded", f"It fails with {rival.without}.", (own,))
     failing = [own] if rebuild.of_model else []
@@ -102,10 +106,10 @@ def separate(book: EvidenceReader, question: Question, edge: Edge) -> Findings:
     return findings | compare_bundles(book, question)
 
 
-def settle(book: EvidenceReader, findings: Findings) -> Findings:
+def settle(book: EvidenceReader, findings: Findings, passes: Trial, fails: Trial) -> Findings:
     """Weighs the GPU's readings once every run is made, and takes back what a rival explains as well."""
     by_ballast = findings["memory-pressure"]
-    findings = findings | {"memory-pressure": weigh_readings(book, by_ballast)}
+    findings = findings | {"memory-pressure": weigh_readings(book, by_ballast, passes, fails)}
     if findings["memory-pressure"].status not in ("excluded", by_ballast.status):
         for cause in (*SIZE_CAUSES, *CONDITIONS):
             findings |= _withheld(findings, cause, unless="memory-pressure")

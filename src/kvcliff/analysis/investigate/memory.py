@@ -65,57 +65,80 @@ def _with_ballast(trial: Trial, mib: int) -> Trial:
     return trial.but(ballast_mib=trial.settings.ballast_mib + mib)
 
 
-# As Metal, CUDA, Vulkan, OpenCL and WebGPU word it.
+# As Metal, CUDA and its libraries, Vulkan, OpenCL, WebGPU, C and C++ word it.
 _OUT_OF_MEMORY = re.compile(
-    r"out.?of.?(device.?|host.?)?memory|(insufficient|not enough).?memory|\boom\b|allocation.?fail", re.I
+    r"out.?of.?(device.?|host.?)?memory|(insufficient|not enough).?memory|\boom\b|\benomem\b|bad_alloc"
+    r"|alloc(ation)?.?fail|(failed to|unable to|can.?not|could not) allocate|exceeds heap total",
+    re.IGNORECASE,
+)
+# Errors that are known to mean something else. Any other may mean a lack of memory.
+_OTHER_ERROR = re.compile(
+    r"page.?fault|address.?fault|illegal.?(address|instruction|memory.?access)|misaligned.?address"
+    r"|gpu.?(hang|timeout)|error(hang|timeout)",
+    re.IGNORECASE,
 )
 
 GpuReading = tuple[Trial, GpuUse]
 
 
-def weigh_readings(book: EvidenceReader, by_ballast: CauseFinding) -> CauseFinding:
-    """`memory-pressure`, from what ballast showed and from every run's `gpu`."""
+def weigh_readings(
+    reader: EvidenceReader, by_ballast: CauseFinding, passes: Trial, fails: Trial
+) -> CauseFinding:
+    """The finding on `memory-pressure`, from what ballast showed and from every run's `gpu`.
+
+    `passes` and `fails` are the two sides of the edge. Readings support the cause only if both have one.
+    """
     # Ballast may be taken outside the GPU's count, so a run that it broke need not show the limit.
-    least_ballast = min(trial.settings.ballast_mib for trial in book.purposes)
-    failing = [each for each in _readings(book, "bad") if each[0].settings.ballast_mib == least_ballast]
-    passing = _readings(book, "good")
+    least_ballast = min(trial.settings.ballast_mib for trial in reader.purposes)
+    failing = [each for each in _readings(reader, "bad") if each[0].settings.ballast_mib == least_ballast]
+    passing = _readings(reader, "good")
     own = [each for each in failing if each[0].is_plain]
     if not own:
         return by_ballast
-    lowest = min(own, key=lambda each: (each[1].allocated_bytes or 0, each[0].settings.capacity))
+    above, below = [each for each in own if each[0] == fails], [each for each in passing if each[0] == passes]
+    lowest = min(above or own, key=lambda each: (each[1].allocated_bytes or 0, each[0].settings.capacity))
     highest = max(passing, key=lambda each: each[1].allocated_bytes or 0, default=None)
     shown = [each for each in (highest, lowest) if each]
     figures = " ".join(f"At {trial}: {gpu_words(gpu)}." for trial, gpu in shown)
     trials = tuple(trial for trial, _ in shown)
 
-    measured = any(gpu.allocated_bytes is not None and gpu.recommended_bytes for _, gpu in passing)
-    if _separates(_ran_out, failing, passing):
+    knows_limit = any(gpu.allocated_bytes is not None and gpu.recommended_bytes for _, gpu in below)
+    if above and below and _separates(_ran_out, failing, passing):
         sign = "reports that the GPU ran out of memory"
-    elif measured and _separates(lambda gpu: _ran_out(gpu) or is_over_limit(gpu), failing, passing):
+    elif above and knows_limit and _separates(_shows_pressure, failing, passing):
         sign = "is over the GPU's memory limit or out of memory"
     else:
+        doubt = "The GPU's readings do not separate the failing runs from the passing ones."
+        if not (above and below):
+            doubt = f"There is no GPU reading at the edge ({passes if above else fails})."
         status = by_ballast.status
-        if status == "excluded" and _may_be_pressed(lowest[1], highest and highest[1]):
+        if status == "excluded" and any(_may_be_pressure(gpu, passing) for _, gpu in above or own):
             status = "open"
-        why = f"{by_ballast.why} The GPU's readings do not separate the failing runs from the passing ones."
-        return CauseFinding(status, f"{why} {figures}", by_ballast.trials + trials)
+            doubt += " But a failing run's reading may mean a lack of memory."
+        return CauseFinding(status, f"{by_ballast.why} {doubt} {figures}", by_ballast.trials + trials)
     why = f"Every failing run with a reading {sign}, unlike those that pass. {figures}"
     if by_ballast.status == "supported":
         return CauseFinding("supported", f"{by_ballast.why} {why}", by_ballast.trials + trials)
     return CauseFinding("supported", why, trials)
 
 
-def _readings(book: EvidenceReader, outcome: str) -> list[GpuReading]:
+def _readings(reader: EvidenceReader, outcome: str) -> list[GpuReading]:
+    """A dead run's last reading is only a lower bound: it can show pressure, but never the lack of it."""
     return [
-        (trial, attempt.gpu)
-        for trial in book.purposes
-        for attempt in book.attempts(trial)
-        if attempt.outcome == outcome and attempt.gpu and attempt.gpu != GpuUse()
+        (trial, gpu)
+        for trial in reader.purposes
+        for attempt in reader.attempts(trial)
+        if attempt.outcome == outcome and (gpu := attempt.gpu) and gpu != GpuUse()
+        if not attempt.was_cut_short or gpu.failed or is_over_limit(gpu)
     ]
 
 
 def _ran_out(gpu: GpuUse) -> bool:
     return bool(_OUT_OF_MEMORY.search(gpu.first_error or ""))
+
+
+def _shows_pressure(gpu: GpuUse) -> bool:
+    return _ran_out(gpu) or is_over_limit(gpu)
 
 
 def _separates(
@@ -124,7 +147,12 @@ def _separates(
     return all(sign(gpu) for _, gpu in failing) and not any(sign(gpu) for _, gpu in passing)
 
 
-def _may_be_pressed(failing: GpuUse, passing: GpuUse | None) -> bool:
-    """A pass under ballast excludes nothing if the GPU never held as much as in the run that fails."""
-    held = (passing and passing.allocated_bytes) or 0
-    return _ran_out(failing) or (is_over_limit(failing) and held < (failing.allocated_bytes or 0))
+def _may_be_pressure(failing: GpuUse, passing: Sequence[GpuReading]) -> bool:
+    """Whether a failing run may have lacked memory in a way that ballast did not test.
+
+    It may, if its error could mean that, or if it is over the limit and no passing run held as much.
+    """
+    if _ran_out(failing) or (failing.failed and not _OTHER_ERROR.search(failing.first_error or "")):
+        return True
+    held = max((gpu.allocated_bytes or 0 for _, gpu in passing), default=0)
+    return is_over_limit(failing) and held < (failing.allocated_bytes or 0)

@@ -10,12 +10,13 @@ from pydantic import ValidationError
 from kvcliff.analysis.investigate.causes import CAUSE, CauseSpec, names_of
 from kvcliff.analysis.investigate.evidence import Shape
 from kvcliff.analysis.investigate.question import Rebuild, Subject
+from kvcliff.config.apple import MacosOptions
 from kvcliff.config.export import ExportOptions
 from kvcliff.config.models import AheadOfTime, Bundle, Location, Model
 from kvcliff.config.schema import Config
 from kvcliff.config.synthetic import SyntheticShape
 from kvcliff.core.errors import KvcliffError
-from kvcliff.models.export.form import Form
+from kvcliff.models.export.form import CHUNK_THRESHOLD, Form
 from kvcliff.models.export.ready import ReadyForm
 from kvcliff.models.resolve import ResolvedModel
 from kvcliff.pipeline.lab import Lab
@@ -124,6 +125,12 @@ class Variants:
                 compiled = any(".aimodelc/" in name for name in self.model.recipe.origin.files)
                 possible = self._ahead_of_time() is not None
                 yield Rebuild(rival.name, absent or compiled, possible, possible, self._advice(rival))
+            elif rival.key == "query" and self._feeds_one_token(absent and not bundle.export):
+                advice = (
+                    f"Target {self.target} feeds a dynamic query one token at a time too. To try it, give "
+                    f"the target `env: {{{CHUNK_THRESHOLD}: 1024}}` and a bundle with a dynamic query length."
+                )
+                yield Rebuild(rival.name, False, False, False, advice)
             else:
                 yield Rebuild(rival.name, absent, bool(bundle.export), True, self._advice(rival))
 
@@ -141,6 +148,13 @@ class Variants:
         rival = CAUSE[cause]
         value = capacity if rival.key == "fixed_capacity" else rival.value
         return "-".join(str(part) for part in (rival.key, value) if part)
+
+    def _feeds_one_token(self, by_default: bool) -> bool:
+        """Whether an Apple target would read a prompt token by token, even with a dynamic query length."""
+        target = self.config.targets[self.target]
+        if not isinstance(target, MacosOptions):
+            return False
+        return target.env[CHUNK_THRESHOLD] == "1" if CHUNK_THRESHOLD in target.env else by_default
 
     def _ahead_of_time(self) -> AheadOfTime | None:
         """As a variant in the config has it, or else for the phone that the target is."""
@@ -160,6 +174,12 @@ class Variants:
                 f"To try it, add a model with `variant_of: {self.name}` and `bundle: {{aot: {{architecture: "
                 "NAME, platform: iOS or macOS}}` for this device. Then run this again, on a Mac "
                 "with the Metal Toolchain."
+            )
+        if self.model.spec.bundle and self.model.spec.bundle.export:
+            value = rival.value or "the failing size"
+            return (
+                f"To look into it, add a model with `variant_of: {self.name}` whose `bundle` sets "
+                f"`{rival.key}` to {value}, and run it in the matrix."
             )
         return (
             "To try it, export the model's source with `bundle: {export: coreai, dtype: fp16}` and "

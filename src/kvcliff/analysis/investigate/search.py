@@ -93,7 +93,9 @@ def _search(book: EvidenceReader, diagnosis: Diagnosis) -> None:
         findings = separate(book, question, edge) if confirmed else {}
     if findings:
         _repeat_what_claims_rest_on(book, question, edge, findings)
-        findings = settle(book, findings) | {"nondeterminism": _repeatable(book)}
+        findings = settle(book, findings, question.at(edge.last_good), question.at(edge.first_bad)) | {
+            "nondeterminism": _repeatable(book)
+        }
     else:
         diagnosis.notes.append("A repeat at the edge gave no evidence, so no cause was looked for.")
     if monotone and not _fits_other_runs(book, question, edge):
@@ -186,7 +188,8 @@ def _conclude_flaky(book: EvidenceReader, diagnosis: Diagnosis, trial: Trial) ->
             diagnosis.last_good = question.good
     except Disagreement:
         diagnosis.first_bad = question.good
-    diagnosis.causes = settle(book, diagnosis.causes)  # an allocation near the limit can come and go
+    # An allocation near the limit can come and go, so the one trial is both sides of the edge.
+    diagnosis.causes = settle(book, diagnosis.causes, trial, trial)
 
 
 def forecast(question: Question, evidence: Observations) -> list[Experiment]:
