@@ -1,12 +1,14 @@
+import gc
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from kvcliff._util.files import build_once
-from support.programs import REPOSITORY
+from support.programs import REPOSITORY, needs_samples
 from support.study import Study
 from support.tiny import write_tiny_llama
 
@@ -17,14 +19,44 @@ os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.envir
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["DVC_NO_ANALYTICS"] = "1"
 
+# Files that take minutes, however few their tests.
+LONGEST = (
+    "tests/pipeline/test_faults.py",
+    "tests/pipeline/test_default_study.py",
+    "tests/cli/install/test_install.py",
+    "tests/pipeline/test_reruns.py",
+    "tests/runners/apple/test_swift_package.py",
+    "tests/analysis/investigate/test_rehearsal.py",
+    "tests/analysis/investigate/test_on_core_ai.py",
+    "tests/runners/coreai_cpu/test_study.py",
+    "tests/pipeline/cluster/test_slurm.py",
+)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the garbage collector from searching torch's modules over and over."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Starts the longest files first, so that none of xdist's workers is left to finish one alone."""
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    first = {REPOSITORY / name: place for place, name in enumerate(LONGEST)}
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: (first.get(item.path, len(first)), -slow[item.path]))
+
 
 @pytest.fixture(scope="session")
 def samples():
     """Real tool output that is kept outside the repository."""
-    folder = REPOSITORY.parent / "shared" / "samples"
-    if not folder.is_dir():
-        pytest.skip(f"needs real captures in {folder}")
-    return folder
+    return needs_samples(REPOSITORY.parent / "shared" / "samples")
 
 
 @pytest.fixture(scope="session")

@@ -96,7 +96,7 @@ def test_edited_rules_judge_and_oracle_cost_no_device_run(study, tiny_llama, tmp
     study.write(replay_config(tiny_llama, {"phone": phone}))
     study.snakemake()
 
-    for name in ("rules/cell.smk", "src/kvcliff/oracle/worker.py", "src/kvcliff/running/attempt.py"):
+    for name in ("rules/cell.smk", "src/kvcliff/models/oracle/worker.py", "src/kvcliff/pipeline/attempt.py"):
         (checkout / name).write_text((checkout / name).read_text() + "\n# edited\n")
     with (checkout / "src/kvcliff/judge/verdicts.py").open("a") as judge:
         judge.write(

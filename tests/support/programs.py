@@ -16,6 +16,7 @@ def _missing(what):
 
 
 def needs(program):
+    """The path of an installed program."""
     path = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
     return shutil.which(program, path=path) or _missing(program)
 
@@ -27,3 +28,14 @@ def needs_path(path, remedy):
 def needs_root(purpose):
     if os.geteuid() != 0:
         _missing(f"root, for {purpose}")
+
+
+def needs_samples(folder):
+    """A folder of real captures. Only its absence skips a test: one that cannot be read fails it."""
+    try:
+        folder.lstat()
+    except FileNotFoundError:
+        pytest.skip(f"needs real captures in {folder}")
+    if not any(folder.iterdir()):
+        pytest.fail(f"{folder} holds no captures")
+    return folder

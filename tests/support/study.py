@@ -1,4 +1,8 @@
-"""A study in a temporary folder, driven through the real commands."""
+"""A study in a temporary folder, driven through the real commands.
+
+`kvcliff()` works in the test's own process, which spares the start of Python and of torch.
+`run()`, `start()`, `snakemake()` and `dvc()` start real processes.
+"""
 
 import csv
 import json
@@ -10,8 +14,9 @@ from pathlib import Path
 
 import yaml
 
+from kvcliff import cli
 from kvcliff.pipeline.scaffold import SNAKEFILE
-from support import tiny
+from support import in_process, tiny
 from support.programs import REPOSITORY
 
 STAND_IN = Path(__file__).with_name("stand_in_device.py")
@@ -43,6 +48,13 @@ class Device:
     @property
     def runs(self):
         return len(self.calls("start"))
+
+
+def _checked(done, ok):
+    done.output = done.stdout + done.stderr
+    assert "Traceback (most recent call last)" not in done.output, done.output
+    assert ok is None or (done.returncode == 0) == ok, f"exit {done.returncode}\n{done.output}"
+    return done
 
 
 class Study:
@@ -78,17 +90,18 @@ class Study:
     def run(self, *command, ok=True, env=None):
         """`ok` is whether it must succeed or must fail; None takes either."""
         process = self.start(*command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-        done = subprocess.CompletedProcess(command, 0, *process.communicate())
-        done.returncode, done.output = process.returncode, done.stdout + done.stderr
-        assert "Traceback (most recent call last)" not in done.output, done.output
-        assert ok is None or (done.returncode == 0) == ok, f"exit {done.returncode}\n{done.output}"
-        return done
+        stdout, stderr = process.communicate()
+        return _checked(subprocess.CompletedProcess(command, process.returncode, stdout, stderr), ok)
 
     def snakemake(self, *arguments, **options):
         return self.run("snakemake", "--cores", "4", *arguments, **options)
 
-    def kvcliff(self, *arguments, **options):
-        return self.run("kvcliff", *arguments, **options)
+    def kvcliff(self, *arguments, ok=True, env=None):
+        """Runs a command in this process where that makes no difference, and else in its own."""
+        variables = self.env | (env or {})
+        if arguments[:1] == ("run",) or not in_process.can_honour(variables):  # `run` becomes Snakemake
+            return self.run("kvcliff", *arguments, ok=ok, env=env)
+        return _checked(in_process.call(cli.main, ["kvcliff", *arguments], self.root, variables), ok)
 
     def dvc(self, *arguments, **options):
         return self.run("dvc", *arguments, **options)

@@ -23,6 +23,7 @@ ASSET = "gpu/m/m.aimodel/main.mlirb"
 
 @pytest.fixture
 def hub(study, tmp_path):
+    """The Hub of the study's own processes."""
     with hub_server.serving() as server:
         study.env |= server.env(tmp_path / "hf home")
         yield server
@@ -128,12 +129,14 @@ def test_an_interrupted_download_is_finished_by_the_next_run(study, tiny_llama, 
         ({}, True, "is gated"),
     ],
 )
-def test_a_repository_that_cannot_be_used_stops_the_plan(study, tiny_llama, hub, files, bundle, gated, said):
-    hub.push(files)
-    hub.gated = gated
+def test_a_repository_that_cannot_be_used_stops_the_plan(
+    study, tiny_llama, near_hub, files, bundle, gated, said
+):
+    near_hub.push(files)
+    near_hub.gated = gated
     use_bundle(study, tiny_llama, {"repo": REPO, "path": "gpu/m"} | bundle)
     assert said in study.kvcliff("plan", ok=False).stderr
-    assert hub.downloads == []
+    assert near_hub.downloads == []
 
 
 def test_an_unreachable_hub_is_one_message(study, tiny_llama):
@@ -162,22 +165,22 @@ def test_an_unreachable_hub_is_one_message(study, tiny_llama):
         ),
     ],
 )
-def test_bundle_metadata_is_checked_before_the_weights_come(study, tiny_llama, hub, files, change, said):
+def test_bundle_metadata_is_checked_before_the_weights_come(study, tiny_llama, near_hub, files, change, said):
     metadata = {key: value for key, value in (METADATA | change).items() if value is not None}
-    hub.push(files | {"gpu/m/metadata.json": json.dumps(metadata).encode()})
+    near_hub.push(files | {"gpu/m/metadata.json": json.dumps(metadata).encode()})
     use_bundle(study, tiny_llama, {"repo": REPO, "path": "gpu/m"})
     assert said in study.kvcliff("plan", ok=False).stderr
-    assert hub.downloads == ["gpu/m/metadata.json"]
+    assert near_hub.downloads == ["gpu/m/metadata.json"]
 
 
-def test_nothing_is_downloaded_for_a_target_that_is_not_set_up(study, tiny_llama, hub):
+def test_nothing_is_downloaded_for_a_target_that_is_not_set_up(study, tiny_llama, near_hub):
     config = replay_config(tiny_llama, {"phone": {"runner": "command", "command": ["./no such runner"]}})
     config["models"]["tiny"]["bundle"] = {"repo": REPO}
     study.write(config)
 
     assert "Target phone is not set up here" in study.snakemake().output
 
-    assert hub.authorizations == set()
+    assert near_hub.authorizations == set()
     assert {(row["verdict"], row["evidence"]) for row in study.rows()} == {("not-run", "")}
 
 
