@@ -10,6 +10,7 @@ from kvcliff.analysis import diff
 from kvcliff.analysis.envelope import envelopes
 from kvcliff.analysis.gate.criteria import Criteria
 from kvcliff.analysis.gate.document import answer, terminal_text
+from kvcliff.core.options import NO_OPTIONS, Options
 from kvcliff.core.records import Abilities, Cell, Settings
 from kvcliff.pipeline.problems import failure_of
 from kvcliff.report import junit
@@ -19,7 +20,14 @@ from support.simulated import EFFECTS, Device, Fault, SimulatedLab
 # The real sizes divided by 16, which keeps a history to a fraction of a second.
 CRITERIA = Criteria((128, 256), 64, 0.7, 8, 64, reply_tokens=32)
 GATED = 256
-RUNNERS = (Abilities(), Abilities(), Abilities(strategies=("fixed",)), Abilities(dynamic=True))
+RUNNERS = (
+    Abilities(),
+    Abilities(options=("kv_bits",)),
+    Abilities(options=("kv_bits",), overflow=True),
+    Abilities(strategies=("fixed",)),
+    Abilities(dynamic=True, options=("kv_bits",)),
+)
+OPTION_SETS = (NO_OPTIONS, Options({"kv_bits": 2}), Options({"kv_bits": 8}))
 
 
 def a_fault(draw):
@@ -45,6 +53,7 @@ def a_fault(draw):
     capacity = draw.choice([0, 0, 64, 100, 128, 128, 200, 256, 512])
     rate = draw.choice([1, 1, 1, 0.7, 0.3])
     fault = Fault(draw.choice(("garbage", "garbage", *EFFECTS)), rate, capacity, **conditions)
+    fault = replace(fault, options=draw.choice([None, None, None, *OPTION_SETS[:2]]))
     return fault, conditions in covered and rate == 1 and capacity <= GATED
 
 
@@ -59,9 +68,11 @@ class History:
         draw = self.draw
         capacity = draw.choice([64, 100, 128, 256, 512])
         fill = draw.choice([0, 0, draw.randrange(capacity - 8), capacity - 8])
+        lengths = [8, capacity - max(fill, 40)] + [capacity - fill + 30] * self.abilities.overflow
         settings = Settings(
             capacity=capacity,
-            tokens=draw.choice([8, capacity - max(fill, 40)]),
+            tokens=draw.choice(lengths),
+            options=draw.choice([NO_OPTIONS, *OPTION_SETS]),
             fill=fill,
             strategy=draw.choice(["fixed", "growing"]),
             temperature=draw.choice([0, 0, 0.7]),
@@ -119,14 +130,19 @@ class History:
 
     def gate(self):
         device = self.lab.device
-        status = self.lab.gate(CRITERIA)["status"]
+        options = self.draw.choice([NO_OPTIONS, *OPTION_SETS[:2]]) if self.abilities.options else NO_OPTIONS
+        criteria = replace(CRITERIA, options=options)
+        status = self.lab.gate(criteria)["status"]
         for _ in range(6 if device.refusals else 0):
-            status = self.lab.gate(CRITERIA)["status"] if status == "untested" else status
+            status = self.lab.gate(criteria)["status"] if status == "untested" else status
         self.tally[f"gate {status}"] += 1
-        if not (device.faults or device.clamp) and device.confirms_turns and device.reports_bound:
+        if not (self._faults(options) or device.clamp) and device.confirms_turns and device.reports_bound:
             self.tally["healthy gates"] += 1
             if status != "fixed":
                 yield f"a healthy device is {status}"
+
+    def _faults(self, options):
+        return [fault for fault in self.lab.device.faults if fault.options in (None, options)]
 
     def false_claims(self):
         lab = self.lab
@@ -137,32 +153,47 @@ class History:
             if (each.identity, each.model_facts.bundle_id) == (identity, lab.bundle)
         ]
         struck = [each for each in here if each.run_id in lab.struck and each.dismissed is None]
-        current = [each for each in envelopes(table) if each["current"]]
-        if len(current) != bool(here) or any(each["model"] != lab.name for each in current):
-            yield f"the current envelopes are {current}"
-        safe = (current[0]["max_tokens"] if current else None) or 0
         self.tally["claims"] += 1
-        yield from self._of_the_envelope(safe, here, struck)
         yield from self._of_the_cells(table, struck)
         yield from self._of_diff(table)
-        if lab.place in lab.questions:
-            document = answer(lab.questions[lab.place], table)
-            yield from self._of_the_gate(document, safe, here, struck)
+        found, question = envelopes(table), lab.questions.get(lab.place)
+        plain = [each for each in found if each["up_to_date"] and not each["options"]]
+        if [each for each in found if each["current"]] != plain:
+            yield "an app that asks for the current envelope gets one with options"
+        for options in OPTION_SETS:
+            own = [each for each in here if each.settings.options == options]
+            current = [each for each in found if each["up_to_date"] and each["options"] == options]
+            if len(current) != bool(own) or any(each["model"] != lab.name for each in current):
+                yield f"the current envelopes with {options!r} are {current}"
+            safe = (current[0]["max_tokens"] if current else None) or 0
+            own_struck = [each for each in struck if each in own]
+            yield from self._of_the_envelope(safe, own, own_struck, options)
+            if question and question.criteria.options == options:
+                document = answer(question, table)
+                yield from self._of_the_gate(document, safe, own, own_struck, options)
+                if len(own_struck) < len(struck) and not lab.device.clamp:
+                    self.tally["faults under other options"] += 1
+                    if "Under other options" not in terminal_text(document):
+                        yield "the gate does not mention a fault under other options"
 
-    def _of_the_envelope(self, safe, here, struck):
+    def _of_the_envelope(self, safe, here, struck, options):
         passed = [each for each in here if each.run_id not in self.lab.struck and each.dismissed is None]
-        if safe > max((len(each.prompt_ids) + len(each.token_ids) for each in passed), default=0):
+        filled = (min(len(each.prompt_ids) + len(each.token_ids), each.settings.capacity) for each in passed)
+        if safe > max(filled, default=0):
             yield f"nothing filled the envelope of {safe}"
         for record in struck:
             asked = len(record.prompt_ids) + record.settings.tokens
-            if safe >= (asked if self.abilities.dynamic else record.settings.capacity):
+            # What goes wrong only once the cache is full leaves the cache's own size safe.
+            size = record.settings.capacity + record.overflows
+            if safe >= (asked if self.abilities.dynamic else size):
                 yield f"the envelope of {safe} holds {record.settings}, which failed"
         if safe > (self.lab.device.clamp or math.inf) and any(
             (each.bound_capacity or math.inf) < each.settings.capacity for each in passed
         ):
             yield f"the envelope of {safe} is above the clamp"
-        for fault in self.lab.device.faults:
-            if fault == Fault(fault.effect, 1, fault.capacity, fault.position) and self._strikes(fault, safe):
+        for fault in self._faults(options):
+            plain = Fault(fault.effect, 1, fault.capacity, fault.position, options=fault.options)
+            if fault == plain and self._strikes(fault, safe):
                 yield f"the envelope of {safe} holds a fault of every run"
 
     def _strikes(self, fault, tokens):
@@ -213,7 +244,7 @@ class History:
                 if new and not old and cell.change != "regressed" and cell.new.verdict != "capped":
                     yield f"diff calls a new fault {cell.change}"
 
-    def _of_the_gate(self, document, safe, here, struck):
+    def _of_the_gate(self, document, safe, here, struck, options):
         status, text, device = document["status"], terminal_text(document), self.lab.device
         if (document["envelope"]["max_tokens"] or 0) != safe:
             yield "the gate's envelope is not envelope.json's"
@@ -223,7 +254,9 @@ class History:
             within = [
                 each for each in struck if each.settings.capacity <= GATED and not self.abilities.dynamic
             ]
-            hidden = [each for each in device.faults if each in self.covered and self._strikes(each, GATED)]
+            hidden = [
+                each for each in self._faults(options) if each in self.covered and self._strikes(each, GATED)
+            ]
             if within or hidden or safe < GATED or device.clamp or not device.confirms_turns:
                 yield f"fixed, with an envelope of {safe}"
             if struck and ("Wrong, above" not in text or not document["builds_needing_guard"]):
@@ -231,6 +264,6 @@ class History:
         if any(each.dismissed for each in here) and "dismissed" not in text:
             yield "the gate does not name its dismissals"
         if all(check["verdict"] not in ("not-run", "refused") for check in document["checks"]):
-            for fault in device.faults:
+            for fault in self._faults(options):
                 if fault in self.covered and self._strikes(fault, min(safe, GATED)) and device.confirms_turns:
                     yield f"the gate's envelope of {safe} holds a fault that it covers"

@@ -8,6 +8,7 @@ from kvcliff._util.hashing import key_of
 from kvcliff.analysis.gate.document import document_of
 from kvcliff.analysis.gate.driver import Gate
 from kvcliff.config.targets import CommandTarget
+from kvcliff.core.options import Options
 from kvcliff.core.records import Abilities, Identity, ModelFacts, Record, TargetFacts, cell_key
 from kvcliff.judge.policy import Policy
 from kvcliff.models.oracle.data import Reference, Score
@@ -42,6 +43,7 @@ class Fault:
     sampled: bool = False
     strategy: str | None = None
     evicted: bool = False
+    options: Options | None = None  # only under this very set
 
     def onset(self, settings, prompt, bound, tokens):
         """The first token of the output that it spoils, or None."""
@@ -52,6 +54,7 @@ class Fault:
             and (settings.temperature or not self.sampled)
             and self.strategy in (None, settings.strategy)
             and (settings.compile_cache == "evicted" or not self.evicted)
+            and self.options in (None, settings.options)
             and (self.decoded is None or prompt <= self.decoded)
         )
         onset = max(self.position - prompt, (self.decoded or 0) - prompt, self.reply, 0)
@@ -76,6 +79,8 @@ class Device:
         if random.random() < self.refusals:
             return {"status": "refused"}, False
         ids = right(prompt, max(0, min(settings.tokens, bound - prompt)))
+        if self.abilities.overflow and bound == settings.capacity:  # having forgotten, it goes its own way
+            ids += right(bound + 9, settings.tokens - len(ids))
         if self.drifts and len(ids) > 3 and settings.tokens < 60:
             ids = (*ids[:3], ids[3] + 1, *ids[4:])
         result = {
@@ -219,7 +224,7 @@ class SimulatedLab:
                 model_facts=snapshot.models[self.name].facts,
                 target_facts=snapshot.targets["phone"].facts,
             )
-            self.oracle.learn(prompt_ids, record.token_ids)
+            self.oracle.learn(prompt_ids, record.judged_ids)
             self.records.append(record)
             self.struck |= {record.run_id} if struck else set()
 

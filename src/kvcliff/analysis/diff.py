@@ -15,13 +15,11 @@ from kvcliff.core.errors import KvcliffError
 from kvcliff.core.proof import PASSING
 from kvcliff.core.records import Identity
 from kvcliff.core.rows import Row, Table
+from kvcliff.core.settings import AXES
 
 Change = Literal["fixed", "regressed", "unchanged", "untested"]
 CHANGES: tuple[Change, ...] = get_args(Change)
-CELL_COLUMNS = (
-    "model", "target", "prompt", "capacity", "strategy", "compile_cache", "tokens", "temperature", "fill",
-    "ballast_mib", "engine", "turns", "evidence",
-)  # fmt: skip
+CELL_COLUMNS = ("model", "target", "prompt", *AXES, "evidence")
 _VERSIONS = ("os_build", "compiler", "runtime", "runner")
 _MISS_ODDS = 0.05  # `fixed` needs so many passes that the old fault would hide in them less often than this
 
@@ -86,6 +84,7 @@ class CellChange:
     def document(self) -> dict[str, Any]:
         return {
             **{name: getattr(self.row, name) for name in CELL_COLUMNS},
+            "options": dict(self.row.option_set),
             "old": self.old.verdict if self.old else "not-run",
             "new": self.new.verdict if self.new else "not-run",
             "reason": self.reason,
@@ -152,6 +151,8 @@ def _could_hide(old: Row, new: Row, rate: float) -> str | None:
     """Why the new passes might not have shown the old fault, were it still there."""
     if (new.tokens_read or 0) <= (old.trusted_tokens or 0):
         return f"The new run ended after {new.tokens_read} tokens, before the place of the old fault."
+    if old.fails_past_capacity and old.onset is not None:
+        return "The old tokens went wrong past the capacity, where the oracle cannot judge the new ones."
     if old.impossible_speed and old.verdict != "corrupt" and new.tokens_per_s is None:
         return "The old speed was impossible, and the new run reported none."
     if (new.bound_capacity or math.inf) < (old.bound_capacity or 0):

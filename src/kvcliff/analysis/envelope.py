@@ -5,11 +5,13 @@ import operator
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from kvcliff.core.options import NO_OPTIONS, Options
 from kvcliff.core.rows import Entry, Row, Table
+from kvcliff.core.settings import BUILT_IN
 
 
 class BundleOnBuild(NamedTuple):
-    """One bundle on one target with one identity. `model`, `device_model` and `label` only name it."""
+    """One bundle on one build, with one set of options. `model`, `device_model` and `label` only name it."""
 
     model: str | None
     target: str | None
@@ -22,10 +24,17 @@ class BundleOnBuild(NamedTuple):
     bundle_id: str | None
     facts: str | None = None
     label: str | None = None
+    options: str = NO_OPTIONS.json
 
     @classmethod
     def of(cls, row: Row) -> "BundleOnBuild":
-        return cls(*(getattr(row, name) for name in cls._fields))
+        """The one that a row speaks for."""
+        return cls(*(getattr(row, name) for name in cls._fields))._replace(options=row.option_set.json)
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """As it stands in a JSON answer."""
+        return self._asdict() | {"options": dict(Options.from_json(self.options))}
 
     @property
     def key(self) -> Hashable:
@@ -46,6 +55,16 @@ def _recency(entry: Entry) -> tuple[bool, str]:
     return entry.row.current, entry.row.last_run or ""
 
 
+# The settings that are neither a size nor a demand: a run with another value takes another path.
+_PATHS = BUILT_IN.keys() - {
+    "capacity",
+    "tokens",
+    "fill",
+    "ballast_mib",
+    "compile_cache",
+    "temperature",
+    "turns",
+}
 _PROMPT_SHARE = 7 / 8  # a run with so much of its length in the prompt tests the prompt
 
 
@@ -58,18 +77,19 @@ class Limit(NamedTuple):
 
 
 def envelopes(table: Table) -> list[dict[str, Any]]:
-    """One for each bundle, target, device and build that has measured rows, under each of its names."""
+    """One for each bundle, build and set of options that has measured rows, under each of its names.
+
+    An app that asks for the `current` one, and knows nothing of options, gets the one without any.
+    """
     found = []
     for build, entries in measured_by_build(table.entries).items():
         names: list[str | None] = [
             name for name, bundle in table.bundles.items() if bundle == build.bundle_id
         ]
-        current = bool(names) and entries[0].row.current_build
+        up_to_date = bool(names) and entries[0].row.current_build
+        standing = {"current": up_to_date and not entries[0].row.option_set, "up_to_date": up_to_date}
         figures = envelope_of(entries, table.missed_controls)
-        found += [
-            {**build._asdict(), "model": name, "current": current, **figures}
-            for name in names or [build.model]
-        ]
+        found += [{**build.columns, "model": name, **standing, **figures} for name in names or [build.model]]
     return found
 
 
@@ -113,6 +133,9 @@ def limits(rows: Sequence[Row]) -> Iterator[Limit]:
     doubtful = [row for row in rows if row.trusted_tokens is not None and not row.proves_health]
     blamed: list[Row] = []  # their capacity is to blame, and explains what fails in the same way above it
     for row in sorted(doubtful, key=lambda row: (fault_size(row), _demands(row), position(row))):
+        if row.fails_past_capacity:  # the cache did hold what it was bound for
+            yield Limit(held := min(fault_size(row), row.capacity or 0), held, row)
+            continue
         if any(_asks_no_more(each, row) and position(each) <= position(row) for each in blamed):
             continue
         smaller = fault_size(row) - 1
@@ -127,9 +150,8 @@ def limits(rows: Sequence[Row]) -> Iterator[Limit]:
 
 
 def reach(row: Row) -> int:
-    """How many positions its prompt and output filled."""
-    filled = (row.prompt_tokens or 0) + (row.tokens_read or 0)
-    return min(filled, row.bound_capacity or filled)
+    """How many positions its prompt and output filled, of those that were judged."""
+    return min(row.positions_judged, row.bound_capacity or row.positions_judged)
 
 
 def position(row: Row) -> int:
@@ -151,7 +173,8 @@ def _survives_doubling(row: Row, limit: float) -> bool:
 
 
 def _asked(row: Row) -> int:
-    return (row.prompt_tokens or 0) + (row.tokens or 0)
+    asked = (row.prompt_tokens or 0) + (row.tokens or 0)
+    return min(asked, row.capacity or asked)
 
 
 def _size(row: Row) -> int:
@@ -164,7 +187,7 @@ def _demands(row: Row) -> tuple[bool, float, int]:
 
 def _asks_no_more(row: Row, other: Row) -> bool:
     """Apart from sizes, whatever `row` does that could bring a fault out, `other` does too."""
-    same_path = (row.strategy, row.engine) == (other.strategy, other.engine)
+    same_path = all(getattr(row, name) == getattr(other, name) for name in _PATHS)
     return same_path and all(map(operator.le, _demands(row), _demands(other)))
 
 

@@ -1,14 +1,16 @@
 """The `reported` section: figures from a public report. A key that is left out is unknown."""
 
 from collections.abc import Mapping
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
 from kvcliff.config import limits
-from kvcliff.config.base import AnyCase, Line, Name, Positions, Section
+from kvcliff.config.base import AnyCase, Line, Name, Positions, Section, setting_type
+from kvcliff.core.options import Options
 from kvcliff.core.proof import Verdict
 from kvcliff.core.protocol import CompileCache, Engine, Strategy
+from kvcliff.core.settings import BUILT_IN
 
 Count = Annotated[int, Field(ge=0, le=limits.CAPACITY)]
 Amount = Annotated[float, Field(ge=0)]
@@ -26,12 +28,21 @@ class Setup(Section):
     compiler: Name | None = None
     runtime: Name | None = None
     engine: Annotated[Engine, AnyCase] | None = None
+    options: Options | None = None  # a row's replace its report's
     # For the speed flag. Left out, they are those of the target and the model of the same name.
     bandwidth_gb_s: float | None = Field(default=None, gt=0)
     bytes_per_token: float | None = Field(default=None, gt=0)
 
 
-class Claim(Setup):
+if TYPE_CHECKING:
+    _Settings = Setup
+else:  # every built-in setting, of which `Claim` restates those that other code reads
+    _Settings = create_model(
+        "_Settings", __base__=Setup, **{name: (setting_type(name) | None, None) for name in BUILT_IN}
+    )
+
+
+class Claim(_Settings):
     """What someone else says of one run."""
 
     capacity: Positions | None = None
@@ -65,5 +76,5 @@ class Report(Setup):
 
     def claims(self) -> list[Claim]:
         """The rows, with the report's own keys where a row has none."""
-        shared = self.model_dump(include=set(Setup.model_fields), exclude_none=True)
+        shared = {name: getattr(self, name) for name in Setup.model_fields}
         return [row.completed(shared) for row in self.rows]

@@ -12,7 +12,7 @@ import yaml
 
 from kvcliff.config import limits
 from kvcliff.core.errors import KvcliffError
-from kvcliff.core.options import typed_value
+from kvcliff.core.options import OptionValue, typed_value
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MAX_DEPTH = 40
@@ -78,11 +78,8 @@ class Document:
         if self._nodes > limits.CONFIG_NODES or len(place) > _MAX_DEPTH:
             raise self.error((), f"its aliases expand past the limit of {limits.CONFIG_NODES:,} values.")
         if isinstance(node, yaml.ScalarNode):
-            if node.tag == _TAG + "null":
-                return None
-            # No schema gives an option's type, so the way it is written must.
-            is_option = place[:1] in (("matrix",), ("reported",)) and "options" in place[:-1]
-            return typed_value(node.value) if is_option and not node.style else node.value
+            in_cell = place[:1] in (("matrix",), ("reported",))
+            return scalar_value(node, is_option=in_cell and "options" in place[:-1])
         self._check_commas(node, place)
         if isinstance(node, yaml.SequenceNode):
             return [self.convert(item, (*place, index)) for index, item in enumerate(node.value)]
@@ -102,6 +99,13 @@ class Document:
             else:
                 own[key.value] = self.convert(value, (*place, key.value))
         return inherited | own
+
+
+def scalar_value(node: yaml.ScalarNode, *, is_option: bool) -> OptionValue | None:
+    """The text as typed. No schema gives an option's type, so the way that it is written does."""
+    if node.tag == _TAG + "null":
+        return None
+    return typed_value(node.value) if is_option and not node.style else str(node.value)
 
 
 def _split_number(first: yaml.Node, second: yaml.Node) -> str:

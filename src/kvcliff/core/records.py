@@ -159,6 +159,19 @@ class Record(Frozen):
     kvcliff: str = ""
     dismissed: str | None = Field(default=None, exclude=True)  # why; the ledger keeps it in a file of its own
 
+    @property
+    def overflows(self) -> bool:
+        """Whether it was asked for more tokens than its capacity holds."""
+        return len(self.prompt_ids) + self.settings.tokens > self.settings.capacity
+
+    @property
+    def judged_ids(self) -> tuple[int, ...]:
+        """The output as far as the oracle can judge it: all of it, unless the cache had to forget."""
+        if not self.overflows:
+            return self.token_ids
+        held = min(self.settings.capacity, self.bound_capacity or self.settings.capacity)
+        return self.token_ids[: max(1, held - len(self.prompt_ids))]
+
 
 def cell_key(bundle_id: str, target: str, prompt_key: str, settings: Settings) -> str:
     """`prompt_key` is `key_of` the prompt's ids, which already show `fill`."""

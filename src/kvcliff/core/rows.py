@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal, TypeVar, get_origin
 
 from kvcliff._util.hashing import key_of
-from kvcliff.core.options import Options
+from kvcliff.core.options import NO_OPTIONS, Options
 from kvcliff.core.proof import Verdict
 from kvcliff.core.records import Record
 from kvcliff.core.settings import BUILT_IN, Settings
@@ -95,6 +95,20 @@ class Row:
     gpu_error: str | None = None
     other_columns: str | None = None  # of an imported table, where kvcliff has none for them: a JSON object
     options: str | None = None  # the runtime's own settings: a JSON object
+    tokens_unjudged: int | None = None  # of those read, how many lay past the capacity and the oracle's reach
+
+    @property
+    def positions_judged(self) -> int:
+        """How many positions its prompt and output filled, leaving out those past the capacity."""
+        return (self.prompt_tokens or 0) + (self.tokens_read or 0) - (self.tokens_unjudged or 0)
+
+    @property
+    def fails_past_capacity(self) -> bool:
+        """Whether all that is wrong or in doubt came after the cache was full."""
+        held = min(filter(None, [self.capacity, self.bound_capacity]), default=0)
+        asked = (self.prompt_tokens or 0) + (self.tokens or 0)
+        trusted = (self.prompt_tokens or 0) + (self.trusted_tokens or 0)
+        return bool(self.trusted_tokens) and asked > (self.capacity or asked) and trusted >= held
 
     @property
     def option_set(self) -> Options:
@@ -126,9 +140,9 @@ class Row:
 
     @property
     def build_key(self) -> tuple[str | None, ...]:
-        """The bundle, the target and its identity. Evidence never carries from one such key to another."""
+        """The bundle, target, identity and options. Evidence never carries from one such key to another."""
         identity = (self.device, self.os_build, self.compiler, self.runtime, self.runner, self.facts)
-        return (self.bundle_id, self.target, *identity)
+        return (self.bundle_id, self.target, *identity, self.options or NO_OPTIONS.json)
 
     @property
     def build_name(self) -> str | None:

@@ -52,3 +52,8 @@ BUILT_IN: dict[str, Any] = {
 DEFAULTS: dict[str, Any] = {
     name: field.default for name, field in Settings.model_fields.items() if not field.is_required()
 }
+
+
+def in_words(name: str, value: object) -> str:
+    """One setting as it reads in a label."""
+    return (AXES[name].words or f"{name} {{}}").format(f"{value:g}" if isinstance(value, float) else value)

@@ -8,6 +8,7 @@ from kvcliff.core.records import Record
 from kvcliff.judge import symptoms
 from kvcliff.judge.case import Case
 from kvcliff.judge.findings import Finding
+from kvcliff.judge.overflow import ends_past_capacity, with_overflow
 from kvcliff.judge.speed import tokens_per_s
 
 _BEST_FIRST: tuple[Verdict, ...] = (
@@ -42,6 +43,7 @@ def outputs_agree(outputs: Sequence[tuple[int, ...]], asked: int) -> bool:
 def weigh(record: Record, finding: Finding, case: Case) -> Attempt:
     """Judges an attempt that has output. `capped` and `truncated` always mean right as far as it went."""
     settings, bound, read = case.settings, record.bound_capacity, len(record.token_ids)
+    finding = with_overflow(finding, record, case)
     verdict, reason, symptom = finding.verdict, finding.reason, finding.symptom
     capped = bound is not None and bound < settings.capacity
     doubt = _unconfirmed(record, case)
@@ -102,7 +104,7 @@ def _unconfirmed(record: Record, case: Case) -> str | None:
 
 
 def _is_too_short_a_sample(record: Record, finding: Finding, case: Case) -> bool:
-    ids, eos_ids = record.token_ids, case.model_facts.eos_ids
+    ids, eos_ids = record.judged_ids, case.model_facts.eos_ids
     if not case.settings.temperature or (case.reference and case.reference.token_ids[: len(ids)] == ids):
         return False
     end = next((at for at, token in enumerate(ids) if token in eos_ids), None)
@@ -116,6 +118,8 @@ def _is_too_short_a_sample(record: Record, finding: Finding, case: Case) -> bool
 def _ends_with_oracle(record: Record, finding: Finding, case: Case) -> bool:
     """Runners differ on whether they return the end-of-sequence token itself."""
     ids, eos_ids, score = record.token_ids, case.model_facts.eos_ids, finding.score
+    if len(ids) > len(record.judged_ids):
+        return ends_past_capacity(record, case)
     known = case.reference.token_ids if case.reference else ()
     if ids[-1] in eos_ids and record.stop_reason != "length":
         if case.settings.temperature or known[: len(ids)] == ids:

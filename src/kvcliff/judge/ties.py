@@ -14,7 +14,7 @@ def warnings(cases: Sequence[Case], judgements: Sequence[Judgement], policy: Pol
             continue
         record = judgement.record
         margins = case.reference.margins if case.reference else ()
-        if score := case.scores.get(record.token_ids):
+        if score := case.scores.get(record.judged_ids):
             # Past the first difference the margins belong to another text than the oracle's own.
             on_path = (
                 len(score.margins) if judgement.first_divergence is None else judgement.first_divergence + 1

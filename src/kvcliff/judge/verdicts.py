@@ -20,11 +20,12 @@ def judge(cases: Sequence[Case], policy: Policy) -> list[Judgement]:
     examined: dict[Hashable, Finding] = {}
     outputs = [_outputs(case, policy, examined) for case in cases]
 
-    # One model on one target and build: the runs that can be held to each other.
+    # One bundle on one build, with one set of options: the runs that can be held to each other.
     families: dict[Hashable, list[int]] = defaultdict(list)
     identity_key = cache(lambda identity: identity.key)
     for at, case in enumerate(cases):
-        families[case.target, identity_key(case.identity), case.model_facts.bundle_id].append(at)
+        build = case.target, identity_key(case.identity)
+        families[build, case.model_facts.bundle_id, case.settings.options].append(at)
 
     for family in families.values():
         by_prompt: dict[Hashable, list[Output]] = defaultdict(list)
@@ -56,8 +57,9 @@ def _outputs(case: Case, policy: Policy, examined: dict[Hashable, Finding]) -> d
     for record in case.records:
         if attempts.has_output(record):
             bound = record.bound_capacity or settings.capacity
-            bounds[record.token_ids] = max(bound, bounds.get(record.token_ids, 0))
-    steady = len(bounds) < 2 or attempts.outputs_agree(list(bounds), settings.tokens)
+            bounds[record.judged_ids] = max(bound, bounds.get(record.judged_ids, 0))
+    whole = {record.token_ids for record in case.records if attempts.has_output(record)}
+    steady = len(whole) < 2 or attempts.outputs_agree(list(whole), settings.tokens)
     outputs = {}
     for ids, bound in bounds.items():
         oracle = id(case.reference), id(case.scores.get(ids))
@@ -69,7 +71,7 @@ def _outputs(case: Case, policy: Policy, examined: dict[Hashable, Finding]) -> d
 
 def _weigh_each(case: Case, outputs: dict[tuple[int, ...], Output]) -> list[Attempt]:
     return [
-        attempts.weigh(record, outputs[record.token_ids].finding, case)
+        attempts.weigh(record, outputs[record.judged_ids].finding, case)
         if attempts.has_output(record)
         else attempts.weigh_silence(record, case)
         for record in sorted(case.records, key=lambda record: (record.started, record.run_id))

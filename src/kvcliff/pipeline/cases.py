@@ -50,12 +50,12 @@ def published_references(model: StudyModel) -> Iterator[tuple[Ids, Reference]]:
 
 def _outputs_to_score(records: Iterable[Record], facts: ModelFacts, reference: Reference | None) -> set[Ids]:
     def scorable(record: Record) -> bool:
-        ids = record.token_ids
+        ids = record.judged_ids
         if not ids or (reference and reference.token_ids[: len(ids)] == ids):
             return False
         return min(ids) >= 0 and max(ids) < (facts.vocab_size or 1 << 31)
 
-    return {record.token_ids for record in records if record.status == "ok" and scorable(record)}
+    return {record.judged_ids for record in records if record.status == "ok" and scorable(record)}
 
 
 def wanted_from(source_id: str, libraries: str, cases: Iterable[Case], store: OracleStore) -> Wanted:

@@ -99,9 +99,10 @@ class Planner:
         for cell in cells:  # what needs no probe and no network comes first
             _require("target", cell.target, self.config.targets)
             _require("prompt", cell.prompt, self.prompt_specs)
-            known = len(self.prompt_specs[cell.prompt].ids or [0])
-            _check_fits(cell, max(known, cell.settings.fill), context=None)
+            self._check_fits(cell)
         self._probe({cell.target for cell in cells})
+        for cell in cells:  # now that it is known which runners can overflow, and before any download
+            self._check_fits(cell)
         study_cells = [self._study_cell(cell) for cell in cells]
         return Snapshot(
             models={name: self._study_model(name) for name in self.model_specs},
@@ -121,6 +122,17 @@ class Planner:
             if name in used or target.required or (self.project.ledger / safe_name(name)).is_dir()
         )
         return self.snapshot(cells)
+
+    def _check_fits(self, cell: Cell) -> None:
+        """As far as can be told without the model."""
+        known = len(self.prompt_specs[cell.prompt].ids or [0])
+        _check_fits(cell, max(known, cell.settings.fill), None, self._may_overflow(cell.target))
+
+    def _may_overflow(self, name: str) -> bool:
+        """A target that has not answered has the benefit of the doubt. Core AI's cache never shifts."""
+        if (state := self.states.get(name)) and state.abilities:
+            return state.abilities.overflow
+        return name in self.config.targets and self.config.targets[name].runner not in _CORE_AI_RUNNERS
 
     def _probe(self, names: Iterable[str]) -> None:
         unknown = {name: self.config.targets[name] for name in names if name not in self.states}
@@ -144,7 +156,7 @@ class Planner:
             facts = self.model(cell.model).facts
             with _about(f"Prompt {cell.prompt} for model {cell.model}"):
                 spec = self.prompt_specs[cell.prompt]
-                _check_fits(cell, cell.settings.fill, facts.context)
+                _check_fits(cell, cell.settings.fill, facts.context, self._may_overflow(cell.target))
                 _check_vocabulary(spec.ids or (), facts.vocab_size)
                 ids = prompt_ids(self.project, spec, place[2], self.tokenizer(cell.model), facts.vocab_size)
                 _check_vocabulary(ids, facts.vocab_size)
@@ -170,7 +182,7 @@ class Planner:
             return StudyCell(cell=cell, note=self._not_set_up[cell.model])
         model = self.models[cell.model]
         ids, prompt_key = self._prompt(cell)
-        _check_fits(cell, len(ids), model.facts.context)
+        _check_fits(cell, len(ids), model.facts.context, self._may_overflow(cell.target))
         if target.runner == "llama-cpp":
             model_to_load(model.recipe.origin.files, f"the bundle of model {cell.model}")
         if target.runner in _CORE_AI_RUNNERS and not model.is_core_ai:
@@ -222,14 +234,15 @@ def _check_vocabulary(ids: Sequence[int], vocab_size: int | None) -> None:
         )
 
 
-def _check_fits(cell: Cell, prompt_tokens: int, context: int | None) -> None:
+def _check_fits(cell: Cell, prompt_tokens: int, context: int | None, may_overflow: bool) -> None:
     settings = cell.settings
     if context and settings.capacity > context:
         raise KvcliffError(
             f"Capacity {settings.capacity} is above the context of model {cell.model}, {context}. "
             "Lower `capacity`."
         )
-    if prompt_tokens + settings.tokens > settings.capacity:
+    # Even a cache that overflows must hold the prompt and one token, or the oracle could judge nothing.
+    if prompt_tokens + (1 if may_overflow else settings.tokens) > settings.capacity:
         raise KvcliffError(
             f"Prompt {cell.prompt} (at least {prompt_tokens} tokens) plus {settings.tokens} `tokens` is "
             f"above the capacity {settings.capacity} of model {cell.model}. Raise `capacity`, or lower "

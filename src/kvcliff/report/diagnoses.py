@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from kvcliff.core.options import Options
 from kvcliff.core.rows import Row
 
 Document = dict[str, Any]
@@ -27,6 +28,11 @@ def models_of(document: Document) -> dict[str, Any]:
     return {**document.get("probes", {}), **document.get("variants", {})}
 
 
+def options_of(document: Document) -> Options:
+    """The options that a diagnosis, or a gate's answer, holds for."""
+    return Options(document.get("options") or (document.get("settings") or {}).get("options"))
+
+
 def verdicts_by_run(rows: Sequence[Row], document: Document) -> dict[str, str | None]:
     """What the ledger holds for a diagnosis: the runs of its bundle on its build, and its other runs."""
     own = _own_runs(document)
@@ -48,7 +54,7 @@ def assess(documents: Iterable[Document], rows: Sequence[Row]) -> list[Stored]:
     best: dict[str, Stored] = {}
     for each in stored:
         subject = [each.document.get(name) for name in ("bundle_id", "prompt", "axis", *_BUILD)]
-        best.setdefault(repr(subject), each)
+        best.setdefault(repr([subject, options_of(each.document)]), each)
     return list(best.values())
 
 
@@ -85,7 +91,7 @@ def _own_runs(document: Document) -> set[str]:
 
 def _breaks_the_edge(document: Document, rows: Sequence[Row], runs: Collection[str]) -> bool:
     """Whether one of `runs`, with the diagnosis's own settings, lies on the wrong side."""
-    same = document["settings"] | {"prompt": document["prompt"]}
+    same = document["settings"] | {"prompt": document["prompt"], "options": options_of(document).json}
     for row in rows:
         if any(run in runs for run in row.run_ids.split()) and all(
             getattr(row, name, None) == same[name] for name in same

@@ -1,18 +1,35 @@
 """A row in words, and the sections that Markdown and the terminal group rows in."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
 from kvcliff.config.limits import MIB
+from kvcliff.core.options import Options
 from kvcliff.core.protocol import GpuUse
-from kvcliff.core.records import Settings
 from kvcliff.core.rows import Evidence, Row
+from kvcliff.core.settings import DEFAULTS, Settings, in_words
 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def with_options(subject: str | None, options: Options) -> str:
+    """A target's name, with the options that a claim about it holds for."""
+    return f"{subject} with {options}" if options else str(subject)
+
+
+def _unusual(values: Row | Settings, leave_out: Collection[str]) -> list[str]:
+    """Each setting that is known and is not its default, in words."""
+    options = values.option_set if isinstance(values, Row) else values.options
+    known = {name: getattr(values, name) for name in DEFAULTS} | {"options": options}
+    return [
+        in_words(name, value)
+        for name, value in known.items()
+        if name not in leave_out and value not in (None, DEFAULTS[name])
+    ]
 
 
 def run(settings: Settings, prompt_tokens: int) -> str:
@@ -21,8 +38,7 @@ def run(settings: Settings, prompt_tokens: int) -> str:
         f"{settings.strategy} {settings.capacity}",
         settings.compile_cache == "evicted" and "evicted",
         settings.temperature and f"sampled at {settings.temperature:g}",
-        settings.turns > 1 and f"{settings.turns} turns",
-        settings.engine == "sequential" and "sequential",
+        *_unusual(settings, ("strategy", "compile_cache", "temperature", "tokens", "fill")),
         f"{settings.tokens} tokens after a prompt of {prompt_tokens}",
     ]
     return ", ".join(str(part) for part in parts if part)
@@ -30,15 +46,12 @@ def run(settings: Settings, prompt_tokens: int) -> str:
 
 def settings(row: Row) -> list[str]:
     """How the cell ran, leaving out what is unknown or usual."""
+    first = ("compile_cache", "temperature")
     parts = [
         row.strategy,
-        row.compile_cache == "evicted" and "evicted",
-        row.temperature and f"temperature {row.temperature:g}",
-        row.tokens and f"{row.tokens} tokens",
-        row.fill and f"fill {row.fill}",
-        row.ballast_mib and f"ballast {row.ballast_mib} MiB",
-        row.engine == "sequential" and "sequential",
-        (row.turns or 1) > 1 and f"{row.turns} turns",
+        *_unusual(row, DEFAULTS.keys() - first),
+        row.tokens and in_words("tokens", row.tokens),
+        *_unusual(row, ("strategy", "tokens", *first)),
     ]
     return [str(part) for part in parts if part]
 
@@ -78,14 +91,6 @@ _TITLES: dict[Evidence, str] = {
     "imported": "Imported from others' logs, not measured here",
     "reported": "Reported in public, not measured here",
 }
-_USUAL = {
-    "compile_cache": "warm",
-    "temperature": 0,
-    "fill": 0,
-    "ballast_mib": 0,
-    "engine": "pipelined",
-    "turns": 1,
-}
 
 
 @dataclass(frozen=True)
@@ -114,13 +119,7 @@ def not_run(rows: Sequence[Row]) -> list[Row]:
 
 def cache_words(row: Row) -> str:
     """The strategy, with each setting that is not the usual one."""
-    unusual = [
-        (name, getattr(row, name))
-        for name, usual in _USUAL.items()
-        if getattr(row, name) not in (usual, None)
-    ]
-    words = [value if isinstance(value, str) else f"{name} {value:g}" for name, value in unusual]
-    return ", ".join([row.strategy or "?", *words])
+    return ", ".join([row.strategy or "?", *_unusual(row, ("strategy", "tokens"))])
 
 
 def speed_words(row: Row) -> str:

@@ -1,6 +1,7 @@
 """verdicts.md: the current rows."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from operator import attrgetter
 
 from kvcliff.core.rows import Row, Table
@@ -11,12 +12,23 @@ _COLUMNS: dict[str, Callable[[Row], object]] = {
     **{name: attrgetter(name) for name in ("model", "target")},
     "os_build": lambda row: ", ".join(filter(None, [row.label, row.os_build])),
     **{name: attrgetter(name) for name in ("compiler", "prompt", "capacity")},
-    "cache": cache_words,
+    "cache": lambda row: cache_words(replace(row, options=None)),
+    "options": lambda row: row.options,
     **{name: attrgetter(name) for name in ("tokens", "bound_capacity", "verdict", "first_divergence")},
     "tok/s": speed_words,
     **{name: attrgetter(name) for name in ("evidence", "reason")},
 }
-_NOT_RUN_COLUMNS = ("model", "target", "prompt", "capacity", "cache", "tokens", "verdict", "reason")
+_NOT_RUN_COLUMNS = (
+    "model",
+    "target",
+    "prompt",
+    "capacity",
+    "cache",
+    "options",
+    "tokens",
+    "verdict",
+    "reason",
+)
 
 
 def render(table: Table) -> str:
@@ -39,5 +51,7 @@ def render(table: Table) -> str:
 
 
 def _grid(rows: Sequence[Row], columns: Sequence[str]) -> list[str]:
+    if not any(row.option_set for row in rows):
+        columns = [name for name in columns if name != "options"]
     body = ([for_markdown(words(_COLUMNS[name](row))) for name in columns] for row in rows)
     return [f"| {' | '.join(cells)} |" for cells in (columns, ["---"] * len(columns), *body)]

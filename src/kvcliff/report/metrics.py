@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, get_args
 
+from kvcliff.core.options import Options
 from kvcliff.core.proof import Verdict
 from kvcliff.core.rows import Table
+from kvcliff.report.labels import with_options
 
 
 def render(table: Table, envelopes: Sequence[dict[str, Any]]) -> str:
@@ -14,10 +16,11 @@ def render(table: Table, envelopes: Sequence[dict[str, Any]]) -> str:
     measured = [row for row in current if row.evidence == "measured"]
     counts = Counter(row.verdict for row in measured)
     safe: dict[str, dict[str, int]] = {}
-    for each in (each for each in envelopes if each["current"]):
+    for each in (each for each in envelopes if each["up_to_date"]):
         by_target = safe.setdefault(each["model"], {})
         tokens = each["max_tokens"] or 0
-        by_target[each["target"]] = min(tokens, by_target.get(each["target"], tokens))
+        place = with_options(each["target"], Options(each["options"]))
+        by_target[place] = min(tokens, by_target.get(place, tokens))
     metrics = {
         "measured": {
             **{verdict: counts[verdict] for verdict in get_args(Verdict) if verdict != "not-run"},

@@ -45,7 +45,9 @@ def _ceilings() -> dict[str, Any]:
 
 
 def _point(row: Row, **values: float | None) -> str:
-    series = " / ".join(filter(None, [row.model, row.target, row.os_build, row.evidence]))
+    series = " / ".join(
+        filter(None, [row.model, row.target, row.os_build, str(row.option_set), row.evidence])
+    )
     point = {
         "series": series.replace("<", "\uff1c"),  # DVC pastes this data into a <script> as it is
         "evidence": row.evidence,

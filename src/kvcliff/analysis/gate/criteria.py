@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 
 from kvcliff.analysis.envelope import BundleOnBuild
 from kvcliff.core.errors import KvcliffError
+from kvcliff.core.options import NO_OPTIONS, Options
 from kvcliff.core.protocol import CompileCache, Strategy
 from kvcliff.core.records import Abilities, Frozen, Identity, Settings
 
@@ -41,6 +42,10 @@ class Criteria:
     tokens: int
     safe_capacity: int
     reply_tokens: int = REPLY_TOKENS
+    options: Options = NO_OPTIONS  # every check runs with these, and the answer holds for no others
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "options", Options(self.options))  # a caller may give a dict
 
     def checks(
         self, prompt_tokens: int, *, has_compile_cache: bool, abilities: Abilities | None = None
@@ -121,9 +126,8 @@ class _Plan:
     def _settings(self, capacity: int, **changes: Any) -> Settings:
         """Apps grow their cache, where the runtime can."""
         strategy = "growing" if "growing" in self.strategies else "fixed"
-        return Settings(
-            **{"capacity": capacity, "tokens": self.criteria.tokens, "strategy": strategy} | changes
-        )
+        usual = {"tokens": self.criteria.tokens, "strategy": strategy, "options": self.criteria.options}
+        return Settings(capacity=capacity, **usual | changes)
 
 
 def _power_of_two_up_to(number: int) -> int:
@@ -156,4 +160,10 @@ class GateQuestion(Frozen):
     def build(self) -> BundleOnBuild | None:
         if self.identity is None:
             return None
-        return BundleOnBuild(self.model, self.target, bundle_id=self.bundle_id, **self.identity.columns)
+        return BundleOnBuild(
+            self.model,
+            self.target,
+            bundle_id=self.bundle_id,
+            options=self.criteria.options.json,
+            **self.identity.columns,
+        )

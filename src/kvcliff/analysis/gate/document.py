@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
-from kvcliff.analysis.envelope import BundleOnBuild, envelope_of, measured_by_build
+from kvcliff.analysis.envelope import BundleOnBuild, envelope_of, fault_size, measured_by_build
 from kvcliff.analysis.gate.criteria import Check, GateQuestion
 from kvcliff.analysis.gate.status import Assessment, CheckResult, assess, label
+from kvcliff.core.options import Options
 from kvcliff.core.rows import Entry, Table
 from kvcliff.report import labels
 from kvcliff.report.escape import for_terminal
@@ -33,7 +34,7 @@ def answer(question: GateQuestion, table: Table, obstacle: str | None = None) ->
     }
     listed = {
         build: {
-            **build._asdict(),
+            **build.columns,
             "current": _is_current(entries) if entries else build == asked,
             "status": answers[build].status,
             "faulty_cells": len(answers[build].faults),
@@ -43,21 +44,24 @@ def answer(question: GateQuestion, table: Table, obstacle: str | None = None) ->
     }
     now = answers[asked] if asked else Assessment("untested", obstacle or "")
     envelope = envelope_of(builds[asked], table.missed_controls) if asked else None
+    options, elsewhere = dict(question.criteria.options), _faults_under_other_options(question, table)
     return {
         "format": FORMAT,
-        **(asked._asdict() if asked else dict.fromkeys(BundleOnBuild._fields)),
+        **(asked.columns if asked else dict.fromkeys(BundleOnBuild._fields)),
         "model": question.model,
         "target": question.target,
         "prompt": question.prompt,
+        "options": options,
         "current": listed[asked]["current"] if asked else False,
         "status": now.status,
         "summary": now.summary,
-        "notes": list(_notes(question, now, envelope, table)),
+        "notes": [*_notes(question, now, envelope, table), *_other_options_note(elsewhere)],
         "not_tried": list(_not_tried(question, checks)) if checks else [],
-        "criteria": asdict(question.criteria),
+        "criteria": asdict(question.criteria) | {"options": options},
         "context": question.context,
         "checks": [_check(each, len(question.prompt_ids)) for each in now.outcomes],
         "faults": [_fault(each) for each in now.faults],
+        "faults_under_other_options": [_fault(each) for each in elsewhere],
         "not_covered": [label(each) for each in now.not_covered],
         "envelope": envelope,
         "builds": list(listed.values()),
@@ -69,12 +73,13 @@ def answer(question: GateQuestion, table: Table, obstacle: str | None = None) ->
 
 
 def _builds(question: GateQuestion, table: Table) -> dict[BundleOnBuild, list[Entry]]:
-    """The target's builds that ran this bundle, or an earlier bundle of this model."""
+    """The target's builds that ran this bundle, or an earlier bundle of this model, with its options."""
     asked = question.build
     own = (
         each
         for each in table.entries
         if each.row.target == question.target
+        and each.row.option_set == question.criteria.options
         and (each.row.bundle_id == question.bundle_id or each.row.model == question.model)
     )
     builds = {
@@ -82,6 +87,26 @@ def _builds(question: GateQuestion, table: Table) -> dict[BundleOnBuild, list[En
         for build, entries in measured_by_build(own).items()
     }
     return builds | {asked: builds.get(asked, [])} if asked else builds
+
+
+def _faults_under_other_options(question: GateQuestion, table: Table) -> list[Entry]:
+    """They are of this bundle and build, and have no say in this gate. Smallest first."""
+    asked = question.build
+    faults = [
+        each
+        for each in table.entries
+        if asked and each.row.counts and each.row.shows_fault
+        if (build := BundleOnBuild.of(each.row)).options != asked.options
+        and build._replace(options=asked.options).key == asked.key
+    ]
+    return sorted(faults, key=lambda each: fault_size(each.row))
+
+
+def _other_options_note(faults: Sequence[Entry]) -> Iterator[str]:
+    if faults:
+        first = f"{label(faults[0])}{'' if faults[0].row.option_set else ', with no options'}"
+        count = labels.counted(len(faults), "cell")
+        yield f"Under other options, which this answer does not cover, {count} went wrong, such as {first}."
 
 
 def _is_current(entries: Sequence[Entry]) -> bool:
@@ -126,7 +151,13 @@ def _check(outcome: CheckResult, prompt_tokens: int) -> Document:
 
 def _fault(entry: Entry) -> Document:
     row = entry.row
-    return {"cell": label(entry), "prompt": row.prompt, "reason": row.reason, "runs": row.run_ids.split()}
+    return {
+        "cell": label(entry),
+        "prompt": row.prompt,
+        "options": dict(row.option_set),
+        "reason": row.reason,
+        "runs": row.run_ids.split(),
+    }
 
 
 def _notes(
@@ -183,6 +214,12 @@ def _not_tried(question: GateQuestion, checks: Sequence[Check]) -> Iterator[str]
     yield f"sampling past {sampled} tokens, or at another temperature than {criteria.temperature:g}"
     turned = furthest(check for check in required if check.settings.turns > 1)
     yield f"a second turn past {turned} tokens, or a third turn"
+    if criteria.options:
+        yield f"any options but {criteria.options}, or none"
+    elif abilities.options:
+        yield f"any of the runner's options ({', '.join(abilities.options)})"
+    if abilities.overflow:
+        yield "a run that is longer than its capacity"
     yield "other prompts and prompt lengths, and enough repeats to show a rare fault"
 
 
@@ -205,7 +242,8 @@ def terminal_text(document: Document) -> str:
 def _lines(document: Document) -> Iterator[str]:
     status = document["status"]
     build = f", build {document['label'] or document['os_build']}" if document["os_build"] else ""
-    yield f"{status}: {document['model']} on {document['target']}{build}. {document['summary']}"
+    target = labels.with_options(document["target"], Options(document.get("options")))
+    yield f"{status}: {document['model']} on {target}{build}. {document['summary']}"
     yield from document["notes"]
     faults = [f"{each['cell']}: {each['reason']}" for each in document["faults"]]
     if status == "mitigated":

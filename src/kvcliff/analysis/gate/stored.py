@@ -27,14 +27,13 @@ def keep_question(project: Project, question: GateQuestion) -> None:
 
 
 def gate_answers(project: Project, snapshot: Snapshot, table: Table) -> dict[str, Document]:
-    """Today's answer to the last question asked of each build, by its file's name under results/."""
+    """Today's answer to the last question of each build and set of options, by its name under results/."""
     latest: dict[Hashable, GateQuestion] = {}
     for question in _questions(project):
         assert question.identity
         identity = snapshot.first_seen.completed(question.target, question.identity)
-        latest[question.bundle_id, question.target, identity.key] = question.model_copy(
-            update={"identity": identity}
-        )
+        key = question.bundle_id, question.target, identity.key, *_options_key(question)
+        latest[key] = question.model_copy(update={"identity": identity})
     answers = {}
     for key, question in latest.items():
         document = answer(_renamed(question, snapshot), table)
@@ -69,6 +68,11 @@ def remove_other_answers(project: Project, kept: Collection[str]) -> None:
     for path in (project.results / FOLDER).glob("*.json"):
         if f"{FOLDER}/{path.name}" not in kept and b'"ledger":' in path.read_bytes():
             path.unlink()
+
+
+def _options_key(question: GateQuestion) -> list[str]:
+    """Empty without options, so that such an answer keeps its file's name."""
+    return [question.criteria.options.json] if question.criteria.options else []
 
 
 def _renamed(question: GateQuestion, snapshot: Snapshot) -> GateQuestion:

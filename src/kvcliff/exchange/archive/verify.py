@@ -14,6 +14,7 @@ from kvcliff.core.errors import KvcliffError
 from kvcliff.core.project import Project
 from kvcliff.core.records import Record
 from kvcliff.core.rows import Row, Table
+from kvcliff.core.settings import Settings
 from kvcliff.exchange.archive.bag import BadArchive, Bag, open_bag
 from kvcliff.exchange.archive.first_rules import as_first_judged
 from kvcliff.judge.policy import Policy
@@ -64,8 +65,16 @@ def _columns(row: dict[str, object], names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple("" if row[each] is None else str(row[each]) for each in names)
 
 
+def _further_settings(row: dict[str, object]) -> Iterator[str]:
+    """The settings outside `_CELL` that are not at their default. An older table may lack their columns."""
+    for name, usual in Settings(capacity=1).columns.items():
+        if name not in _CELL and str(row.get(name)).lower() not in ("none", "", str(usual).lower()):
+            yield f"{name} {row[name]}"
+
+
 def _keyed(name: str, text: str, finding: tuple[str, ...]) -> _Keyed:
-    return Counter((_columns(row, _CELL), _columns(row, finding)) for row in _rows(name, text))
+    rows = _rows(name, text)
+    return Counter(((*_columns(row, _CELL), *_further_settings(row)), _columns(row, finding)) for row in rows)
 
 
 def _said(finding: tuple[str, ...]) -> str:

@@ -19,6 +19,8 @@ def _claim(entry: Entry) -> ImportedClaim:
     columns = {name: getattr(row, name) for name in ImportedClaim.model_fields if hasattr(row, name)}
     evidence = "planted" if row.evidence == "planted" else "imported"
     columns |= {"evidence": evidence, "note": row.reason, "other_columns": {}}
+    # Left out where empty, so that the rows equal those of an earlier import of the same runs.
+    columns |= {"options": row.option_set or None, "tokens_unjudged": row.tokens_unjudged or None}
     return claim(None, **columns)
 
 

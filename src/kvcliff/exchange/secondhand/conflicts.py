@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from kvcliff.core.proof import PASSING
 from kvcliff.core.rows import Row
+from kvcliff.core.settings import BUILT_IN
 
 _FAILING = {"suspect", "corrupt", "truncated", "flaky", "refused", "crashed", "hung"}
 # An unknown value could be the other row's, so only two known values set rows apart.
 _CONDITIONS = (
-    "model", "target", "prompt", "os_build", "compiler", "runtime", "device_model", "strategy",
-    "compile_cache", "temperature", "engine", "fill", "ballast_mib", "turns", "prompt_tokens",
-    "facts",
+    "model", "target", "prompt", "os_build", "compiler", "runtime", "device_model", "prompt_tokens", "facts",
+    *BUILT_IN.keys() - {"capacity", "tokens"},
 )  # fmt: skip
 
 
@@ -25,7 +25,9 @@ class Conflict:
     def __str__(self) -> str:
         row = self.row
         size = f"capacity {row.capacity}" if row.capacity else f"{row.tokens} tokens"
-        place = ", ".join(filter(None, [row.model, row.target, row.os_build, row.strategy, size]))
+        place = ", ".join(
+            filter(None, [row.model, row.target, row.os_build, row.strategy, size, str(row.option_set)])
+        )
         return f"Conflict at {place}: {_said(row)}, but {_said(self.other)}."
 
 
@@ -36,6 +38,8 @@ def _said(row: Row) -> str:
 def _could_be_one_cell(first: Row, second: Row) -> bool:
     pairs = {name: (getattr(first, name), getattr(second, name)) for name in _CONDITIONS}
     if any(None not in pair and pair[0] != pair[1] for pair in pairs.values()):
+        return False
+    if first.option_set != second.option_set:  # whoever sets an option says so
         return False
     ours, theirs = (json.loads(row.other_columns or "{}") for row in (first, second))
     if any(ours[heading].casefold() != theirs[heading].casefold() for heading in ours.keys() & theirs.keys()):

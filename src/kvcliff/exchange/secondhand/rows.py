@@ -69,7 +69,7 @@ def speed_flags(
     """Speeds are compared only within one source, among rows that name their target and capacity."""
     groups: dict[tuple[object, ...], list[int]] = defaultdict(list)
     for at, claim in enumerate(claims):
-        setup = (claim.source, claim.model, claim.target, claim.device, claim.os_build)
+        setup = (claim.source, claim.model, claim.target, claim.device, claim.os_build, claim.options)
         groups[setup if claim.target and claim.capacity else (at,)].append(at)
     return {
         at: flag or claims[at].impossible_speed
@@ -84,6 +84,7 @@ def _entry(claim: ImportedClaim, pace: Pace, impossible: bool) -> ClaimEntry:
         "verdict": verdict,
         "reason": _reason(claim, verdict),
         "current": False,
+        "options": None if claim.options is None else claim.options.json,
         "other_columns": json.dumps(claim.other_columns, ensure_ascii=False) if claim.other_columns else None,
         "ceiling_tokens_per_s": pace.ceiling and round(pace.ceiling, 4),
         "impossible_speed": impossible,

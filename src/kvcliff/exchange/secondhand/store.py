@@ -36,6 +36,7 @@ class ImportedClaim(Claim):
     ballast_mib: Count | None = None
     turns: Count | None = None
     tokens_read: Count | None = None
+    tokens_unjudged: Count | None = None
     precision: Name | None = None
     onset: Count | None = None
     symptom: Line | None = None

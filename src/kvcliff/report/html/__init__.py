@@ -13,8 +13,9 @@ from markupsafe import Markup
 
 from kvcliff.core.records import Record
 from kvcliff.core.rows import Entry, Table
-from kvcliff.report.diagnoses import assess
+from kvcliff.report.diagnoses import assess, options_of
 from kvcliff.report.html import answer, cells, grid, history, legend, memory, speed
+from kvcliff.report.labels import with_options
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _WARNINGS_SHOWN = 50
@@ -38,6 +39,7 @@ def render(
     )
     environment.filters["indented_json"] = lambda value: json.dumps(value, indent=1, ensure_ascii=False)
     environment.globals.update(GLYPHS=legend.GLYPHS, EVIDENCE=legend.EVIDENCE, tone=legend.tone)
+    environment.globals.update(with_options=with_options, options_of=options_of)
     rows = table.rows
     script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
     page = environment.get_template("report.html.j2").render(

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from kvcliff.core.rows import Row, Table
-from kvcliff.report.labels import counted
+from kvcliff.report.labels import counted, with_options
 
 _WORST_FIRST = ("corrupt", "flaky", "crashed", "hung", "suspect", "truncated", "capped", "refused")
 _TOO_FAST = "too fast"
@@ -35,11 +35,13 @@ def _failure(rows: Sequence[Row], trouble: str) -> str:
     failing = [row for row in rows if _trouble(row) == trouble]
     first = min(failing, key=lambda row: row.capacity or 0)
     state = {"crashed": "crashed", "hung": "hung", _TOO_FAST: "decodes"}.get(trouble, f"is {trouble}")
-    subject = f"{first.model} on {first.target} ({first.build_name})"
+    subject = with_options(f"{first.model} on {first.target} ({first.build_name})", first.option_set)
     if first.dynamic_cache and first.shows_fault:  # its capacity means nothing
         place = min((row.prompt_tokens or 0) + (row.trusted_tokens or 0) for row in failing)
         return f"{subject} {state} at token {place} of a conversation{', too fast' * first.impossible_speed}"
     sentence = f"{subject} {state} at {_capacities(failing)}"
+    if all(row.fails_past_capacity for row in failing):
+        sentence += ", once the cache is full"
     if any(row.impossible_speed for row in failing):
         sentence += ", at an impossible speed"
     smaller = [row for row in rows if (row.capacity or 0) < (first.capacity or 0)]
@@ -66,19 +68,35 @@ def sentence(rows: Sequence[Row]) -> str:
             others = sum(bool(_trouble(row)) for group in failing if group is not newest for row in group)
             rest = f"; elsewhere, {counted(others, 'cell')} did not pass" if others else ""
             return f"{opening}{_failure(newest, trouble)}{rest}."
+    plainest = _under_plainest_options(ran)
+    others = counted(len(ran) - len(plainest), "more cell")
+    rest = f"; under other options, no fault shows in {others}" if len(plainest) < len(ran) else ""
+    return f"{opening}{_success(plainest)}{rest}."
+
+
+def _under_plainest_options(rows: Sequence[Row]) -> list[Row]:
+    """The rows without options or, failing those, the rows of one set. No set vouches for another."""
+    plainest = min((row.option_set for row in rows), key=len)
+    return [row for row in rows if row.option_set == plainest]
+
+
+def _success(ran: Sequence[Row]) -> str:
     result = "is token-exact" if all(row.verdict == "exact" for row in ran) else "shows no fault"
     subject = f"{_names(row.model for row in ran)} on {_names(row.target for row in ran)}"
+    subject = with_options(subject, ran[0].option_set)
     if len({row.model for row in ran}) > 1:
         result = result.replace("is ", "are ").replace("shows", "show")
     bound = [row for row in ran if not row.dynamic_cache]
-    longest = max((row.prompt_tokens or 0) + (row.tokens_read or 0) for row in ran)
+    longest = max(row.positions_judged for row in ran)
     where = f"at {_capacities(bound)}" if bound else f"of up to {longest} tokens"
     doubt = ""
     if any(row.bound_capacity is None for row in bound):
         doubt = ", but the capacity really bound is not always known"
     elif not all(row.proves_health for row in ran):
         doubt = ", but the runner did not confirm every setting"
-    return f"{opening}{subject} {result} in {counted(len(ran), 'measured cell')}, {where}{doubt}."
+    elif any(row.tokens_unjudged for row in ran):
+        doubt = ", but the oracle cannot judge tokens past the capacity"
+    return f"{subject} {result} in {counted(len(ran), 'measured cell')}, {where}{doubt}"
 
 
 def context(table: Table) -> list[str]:
@@ -87,8 +105,11 @@ def context(table: Table) -> list[str]:
     if waiting := [row for row in table.rows if row.verdict == "not-run" and row.current]:
         lines.append(f"Not run: {counted(len(waiting), 'cell')} on {_names(row.target for row in waiting)}.")
     if passes := [row for row in table.rows if row.counts_today and row.proves_health]:
-        longest = max((row.prompt_tokens or 0) + (row.tokens_read or 0) for row in passes)
-        lines.append(f"The longest run that passed filled {counted(longest, 'position')}.")
+        longest = max(_under_plainest_options(passes), key=lambda row: row.positions_judged)
+        subject = with_options("The longest run that passed", longest.option_set)
+        if not longest.option_set and any(row.option_set for row in passes):
+            subject += " without options"
+        lines.append(f"{subject} filled {counted(longest.positions_judged, 'position')}.")
     if dismissed := [row.dismissed for row in table.rows if row.dismissed and row.current_build]:
         lines.append(f"Dismissed, and not counted: {'; '.join(dict.fromkeys(dismissed))}.")
     lines += table.notices.values()

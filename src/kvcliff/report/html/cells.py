@@ -10,6 +10,7 @@ from kvcliff.config.limits import MIB
 from kvcliff.core.records import Record
 from kvcliff.core.rows import Entry, Row
 from kvcliff.judge.case import Case, Judgement
+from kvcliff.report import labels
 from kvcliff.report.html import legend
 
 LOG_CHARACTERS = 64_000  # a longer log shows its head and its tail
@@ -44,28 +45,28 @@ def _shortened(log: str) -> str:
 
 def _oracle_ids(case: Case, judgement: Judgement) -> tuple[int, ...]:
     """The oracle's own path. Its teacher-forced choices are that path only up to the first difference."""
-    output = judgement.record.token_ids
+    output = judgement.record.judged_ids
     own = case.reference.token_ids if case.reference else ()
     score = case.scores.get(output)
     if score and not case.settings.temperature:
         first = judgement.first_divergence
         forced = score.best_ids if first is None else score.best_ids[: first + 1]
         own = max(own, forced, key=len)
-    return own[: max(case.settings.tokens, len(output))]
+    return own[: len(output) if judgement.record.overflows else max(case.settings.tokens, len(output))]
 
 
 def _output(case: Case, judgement: Judgement, piece: Callable[[int], str] | None) -> dict[str, Any]:
     def shown(token_ids: Sequence[int]) -> list[str] | list[int]:
         return [piece(each) for each in token_ids] if piece else list(token_ids)
 
-    output, oracle = judgement.record.token_ids, _oracle_ids(case, judgement)
+    output, oracle = judgement.record.judged_ids, _oracle_ids(case, judgement)
     score = case.scores.get(output)
     gaps: list[float] | None = [round(min(1e6, gap), 3) for gap in score.gaps] if score else None
     if gaps is None and oracle[: len(output)] == output:  # the oracle's own tokens are never scored
         gaps = [0] * len(output)
     return {
         "prompt": shown(case.prompt_ids[-_PROMPT_TOKENS:]),
-        "device": shown(output),
+        "device": shown(judgement.record.token_ids),
         "oracle": shown(oracle),
         "gaps": gaps,
         "credit": case.reference.credit if case.reference else None,
@@ -75,8 +76,8 @@ def _output(case: Case, judgement: Judgement, piece: Callable[[int], str] | None
 def _output_place(
     pool: _Pool, case: Case, judgement: Judgement, piece: Callable[[int], str] | None
 ) -> int | None:
-    output = judgement.record.token_ids
-    oracle = id(case.reference), id(case.scores.get(output)), judgement.first_divergence
+    output, judged = judgement.record.token_ids, judgement.record.judged_ids
+    oracle = id(case.reference), id(case.scores.get(judged)), len(judged), judgement.first_divergence
     asked = case.model_facts.bundle_id, case.prompt_ids, case.settings.tokens, case.settings.temperature
     return pool.place((output, oracle, asked), lambda: _output(case, judgement, piece))
 
@@ -115,6 +116,7 @@ def data(
     return {
         "columns": _COLUMNS,
         "rows": [values(entry.row) for entry in entries],
+        "settings": [", ".join(labels.settings(entry.row)) for entry in entries],
         "details": details,
         "outputs": outputs.values,
         "logs": logs.values,

@@ -1,4 +1,4 @@
-"""The matrix: for each model, capacities across, and targets and builds down."""
+"""The matrix: for each model, capacities across, and targets, builds and sets of options down."""
 
 import itertools
 from collections import defaultdict
@@ -11,7 +11,7 @@ from kvcliff.report.html.legend import EVIDENCE
 
 _WIDE = 10  # with more capacities than this, neighbours that agree share a column
 _Outcome = tuple[str | None, bool]  # the verdict, and the speed flag
-_Lane = tuple[int, str, bool, str, str, str]
+_Lane = tuple[int, str, bool, str, str, str, str]
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Chip:
 
 @dataclass(frozen=True)
 class Lane:
-    row: Row  # any of its rows: they agree on target and build
+    row: Row  # any of its rows: they agree on target, build and options
     evidence: str | None  # None: nothing in it has run
     build: str
     slots: list[tuple[int, list[Chip]]]  # columns spanned, and their content
@@ -47,6 +47,7 @@ def _lane(row: Row) -> _Lane:
         labels.build(row),
         row.device or "",
         f"{row.runner or ''} {row.facts or ''}",
+        str(row.option_set),
     )
 
 

@@ -1,4 +1,4 @@
-"""The GPU's peak allocation against capacity, with its limit. One chart for each model and target."""
+"""The GPU's peak allocation against capacity, with its limit. A chart for each model, target and options."""
 
 import math
 from collections import defaultdict
@@ -61,5 +61,7 @@ def charts(entries: Sequence[Entry]) -> list[Chart]:
     for cell, entry in enumerate(entries):
         for record in entry.case.records if entry.case else ():
             if record.gpu and record.gpu.allocated_bytes is not None:
-                groups[entry.row.model, entry.row.target].append((cell, entry.row, record.gpu))
+                groups[entry.row.model, entry.row.target, entry.row.option_set].append(
+                    (cell, entry.row, record.gpu)
+                )
     return [_chart(members) for members in groups.values()]

@@ -1,4 +1,4 @@
-"""Speed against capacity, laid out for SVG. One chart for each model and target: a ceiling is theirs."""
+"""Speed against capacity, laid out for SVG. One chart for each model, target and set of options."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -66,5 +66,5 @@ def charts(entries: Sequence[Entry]) -> list[Chart]:
     groups = defaultdict(list)
     for cell, entry in enumerate(entries):
         if (speeds := _speeds(entry)) and size_of(entry.row):
-            groups[entry.row.model, entry.row.target].append((cell, entry.row, speeds))
+            groups[entry.row.model, entry.row.target, entry.row.option_set].append((cell, entry.row, speeds))
     return [_chart(members) for members in groups.values()]

@@ -5,21 +5,25 @@ import re
 from dataclasses import dataclass
 
 from kvcliff.core.rows import Row
+from kvcliff.core.settings import BUILT_IN
 from kvcliff.exchange.imports.reading import Unreadable, quoted
 from kvcliff.exchange.imports.table import values as units
 from kvcliff.exchange.imports.table.grid import Grid
 from kvcliff.exchange.imports.table.headers import meaning
 
 COUNTS = (
-    "capacity", "bound_capacity", "tokens", "prompt_tokens", "first_divergence", "fill", "turns",
-    "ballast_mib",
-)  # fmt: skip
-AMOUNTS = ("tokens_per_s", "ttft_s", "temperature")
+    "bound_capacity",
+    "prompt_tokens",
+    "first_divergence",
+    *(n for n, kind in BUILT_IN.items() if kind is int),
+)
+AMOUNTS = ("tokens_per_s", "ttft_s", *(name for name, kind in BUILT_IN.items() if kind is float))
 _REPEATABLE = ("note", "check", "error", "other")
 # Headings with a second meaning, and the values that show it: "pass 2", an error of 0.001, "turns: many".
 _MISFITS = {
     "check": re.compile(r"[2-9]|[1-9]\d+"),
     "error": re.compile(r"\d*[.,]\d+(?:e-?\d+)?|\de-\d+", re.IGNORECASE),
+    "options": re.compile(r"[^{]*\w[^{]*"),  # flags or prose, and no JSON object
     **dict.fromkeys(("fill", "turns", "ballast_mib"), re.compile(r".*[^\d,-].*")),
 }
 _OWN = {each.name for each in dataclasses.fields(Row)}

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Sequence
 
+from kvcliff.core.settings import AXES
+
 _SPEED = r"(tok(en)?s?(per)?s(ec(ond)?)?|tps|speed|throughput)"
 # Matched against the whole heading, in lower case and without spaces or punctuation.
 _MEANINGS = {
     meaning: re.compile(pattern)
     for meaning, pattern in {
+        **{name: name.replace("_", "") for name in AXES},  # those below have further spellings
         "model": r"model(name|id)?|bundle(name)?",
         "target": r"target(name)?",
         "device": r"device|phone|platform|hardware|machine",
@@ -38,9 +41,6 @@ _MEANINGS = {
         "tokens_per_s": rf"(decode|decoding|gen(eration)?)?{_SPEED}{{1,2}}|decode",
         "time_per_token": r"(decode)?(ms|s|sec)(per)?tok(en)?|(tpot|itl)ms",
         "ttft_s": r"(ttft|(timeto)?firsttoken)(in)?(ms|msec|s|sec|seconds)?",
-        "fill": r"fill",
-        "turns": r"turns",
-        "ballast_mib": r"ballastmib",
         "other_columns": r"othercolumns",
         "impossible_speed": r"impossiblespeed",
         "evidence": r"evidence",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kvcliff.config import limits
+from kvcliff.core.options import Options
 from kvcliff.core.proof import PASSING, Verdict
 from kvcliff.exchange.imports.reading import Reading, Unreadable, claim, one_line, quoted
 from kvcliff.exchange.imports.table import values as numbers
@@ -155,6 +156,11 @@ class _Row:
             self.notes.append(cell)
         elif name == "evidence":  # a simulation stays one; someone else's measurement is not ours
             self.values[name] = cell.lower() if cell.lower() in ("planted", "reported") else "imported"
+        elif name == "options":
+            try:
+                self.values[name] = Options.from_json(cell) or None
+            except (ValueError, RecursionError):
+                raise ValueError('is not a JSON object of plain values, such as {"kv_bits": 8}') from None
         elif name == "other_columns":
             if not isinstance(columns := json.loads(cell), dict):
                 raise ValueError("is not a JSON object")

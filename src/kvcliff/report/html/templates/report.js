@@ -4,7 +4,8 @@ const PAGE_ROWS = 15;
 const MOST_BARS = 600;
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
-const rows = data.rows.map((values) => Object.fromEntries(data.columns.map((name, at) => [name, values[at]])));
+const rows = data.rows.map((values, cell) =>
+  ({ ...Object.fromEntries(data.columns.map((name, at) => [name, values[at]])), cell }));
 const everyCell = rows.map((_, cell) => cell);
 let listed = everyCell;
 let page = 0;
@@ -29,14 +30,7 @@ function chip(row, tag, attributes) {
   return html(tag, { class: `chip ${tone} ${row.evidence ?? ""}`, ...attributes }, label);
 }
 
-function settings(row) {
-  return [
-    row.prompt, row.strategy, row.compile_cache, row.tokens && `${row.tokens} tokens`,
-    row.temperature && `temperature ${row.temperature}`, row.fill && `fill ${row.fill}`,
-    row.ballast_mib && `ballast ${row.ballast_mib} MiB`, row.engine === "sequential" && row.engine,
-    row.turns > 1 && `${row.turns} turns`,
-  ].filter(Boolean).join(", ");
-}
+const settings = (row) => [row.prompt, data.settings[row.cell]].filter(Boolean).join(", ");
 
 // Tokens are pieces of text, or ids where no tokenizer was at hand.
 const spelled = (tokens) => tokens.map((token) => (typeof token === "number" ? ` ${token}` : token)).join("");
@@ -85,6 +79,7 @@ function comparison(row, output) {
     html("div", { class: "sides" },
       side(`Oracle (greedy fp32${output.credit ? ", published" : ""})${unit}`, output.oracle, first),
       side(`${row.target}${row.temperature ? " (sampled)" : ""}${unit}`, output.device, first)),
+    row.tokens_unjudged > 0 && muted(`The last ${row.tokens_unjudged} tokens lie past the capacity, where the oracle has no say.`),
     output.credit && muted(`Oracle: ${output.credit}`),
     ...(output.gaps ? gapPlot(output, first) : [muted("No gaps: the oracle has not scored this output.")]),
   ];
