@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
+from kvcliff.config.targets import target_class
 from kvcliff.config.yaml_text import Document, Place
 from kvcliff.core.errors import KvcliffError
 
@@ -38,23 +39,18 @@ def _keys_at(schema: dict[str, Any], location: Place) -> list[str]:
 
     node = plain(schema)
     for part in location:
-        if "discriminator" in node:
-            node = {"$ref": node["discriminator"]["mapping"][part]}
-        else:
-            named = node.get("properties", {}).get(part)
-            node = named or node.get("items") or node.get("additionalProperties") or {}
-        node = plain(node)
+        named = node.get("properties", {}).get(part)
+        node = plain(named or node.get("items") or node.get("additionalProperties") or {})
     return list(node.get("properties", {}))
 
 
 def _place_in(value: Any, location: Place) -> Place:
-    """The location without the steps that pydantic adds, such as a union's tag."""
+    """The location without the steps that pydantic adds, such as `[key]`."""
     place: list[str | int] = []
-    for index, part in enumerate(location):
-        is_tag = isinstance(value, dict) and index < len(location) - 1 and value.get("runner") == part
+    for part in location:
         if isinstance(value, list) and isinstance(part, int):
             value = value[part]
-        elif isinstance(value, dict) and isinstance(part, str) and part != "[key]" and not is_tag:
+        elif isinstance(value, dict) and isinstance(part, str) and part != "[key]":
             value = value.get(part)
         else:
             continue
@@ -62,10 +58,18 @@ def _place_in(value: Any, location: Place) -> Place:
     return tuple(place)
 
 
-def _problem(error: ErrorDetails, adapter: TypeAdapter[Any]) -> str:
+def _valid_keys(adapter: TypeAdapter[Any], value: Any, location: Place, under: Place) -> list[str]:
+    """The valid keys of the mapping at a location. A target's are those of its runner."""
+    if (*under, *location)[:1] != ("targets",):
+        return _keys_at(adapter.json_schema(), location)
+    target, inside = (value, location) if under else (value["targets"][location[1]], location[2:])
+    return _keys_at(target_class(target["runner"]).model_json_schema(), inside)
+
+
+def _problem(error: ErrorDetails, adapter: TypeAdapter[Any], value: Any, under: Place) -> str:
     kind, given, context = error["type"], error["input"], error.get("ctx", {})
     if kind == "extra_forbidden":
-        valid = _keys_at(adapter.json_schema(), error["loc"][:-1])
+        valid = _valid_keys(adapter, value, error["loc"][:-1], under)
         return f"unknown key. {suggestion(str(error['loc'][-1]), valid)}"
     if kind == "missing":
         return "this key is missing. Add it."
@@ -74,7 +78,8 @@ def _problem(error: ErrorDetails, adapter: TypeAdapter[Any]) -> str:
         return f"unknown key `{alike[0]}`. Did you mean `runner`?" if alike else "add a `runner` key."
     if kind == "union_tag_invalid":
         runners = [tag.strip(" '") for tag in context["expected_tags"].split(",")]
-        return f"there is no runner {context['tag']!r}. {suggestion(context['tag'], runners)}"
+        advice = f"{suggestion(context['tag'], runners)} For a plugin's runner, install its package."
+        return f"there is no runner {context['tag']!r}. {advice}"
     if kind == "value_error":
         return f"{str(context['error']).rstrip('.')}."
     wanted = f"expected {_SHAPES[kind]}" if kind in _SHAPES else error["msg"].replace("Input ", "it ")
@@ -86,4 +91,4 @@ def explain(
 ) -> KvcliffError:
     # A misspelt key is also a missing one; the misspelling is the useful message.
     error = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    return document.error((*under, *_place_in(value, error["loc"])), _problem(error, adapter))
+    return document.error((*under, *_place_in(value, error["loc"])), _problem(error, adapter, value, under))

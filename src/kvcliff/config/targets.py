@@ -1,15 +1,20 @@
 """The `targets` section: keys that every target takes, and those of each runner."""
 
 import shlex
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, SerializeAsAny
+from pydantic_core import PydanticCustomError
 
 from kvcliff.config.apple import IosOptions, MacosOptions
 from kvcliff.config.base import AnyCase, Line, Name, Program, Section
+from kvcliff.runners.registry import BrokenPlugin, is_runner, runner_names, spec_of
+from kvcliff.runners.spec import COMMAND, RunnerSpec
 
 
 class TargetBase(Section):
+    """The keys that every target takes. A runner's own subclass adds its keys as pydantic fields."""
+
     timeout_s: float = Field(default=1800, gt=0, le=7 * 86400)
     probe_timeout_s: float = Field(default=60, gt=0, le=86400)
     bandwidth_gb_s: float | None = Field(default=None, gt=0)
@@ -20,6 +25,28 @@ class TargetBase(Section):
     host: Line | None = None
     variant_of: Name | None = None
     resources: dict[Line, Line] = {}  # for a cluster executor, such as slurm_partition and gres
+    runner: str = ""
+
+    @property
+    def runner_spec(self) -> RunnerSpec:
+        """What its runner is like. Ask this, in place of testing the runner's name."""
+        return spec_of(self.runner)
+
+    @property
+    def is_control(self) -> bool:
+        """Whether it holds a deliberate fault, and so must not pass."""
+        return self.planted
+
+
+class UnloadedTarget(TargetBase):
+    """A target whose plugin is broken. Its own keys cannot be checked, and its probe says why."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @property
+    def runner_spec(self) -> RunnerSpec:
+        """That of a program of which nothing is known."""
+        return COMMAND
 
 
 def _words(value: object) -> object:
@@ -27,17 +54,28 @@ def _words(value: object) -> object:
 
 
 class CommandTarget(TargetBase):
+    """Any program that speaks the runner protocol."""
+
     runner: Literal["command"]
     command: Annotated[list[str], BeforeValidator(_words), Field(min_length=1)]
 
 
 class CoreAiCpuTarget(TargetBase):
+    """Core AI's CPU runtime."""
+
     runner: Literal["coreai-cpu"]
     python: Program | None = None
     fault: Literal["scrambled-cache"] | None = None  # implies `planted`
 
+    @property
+    def is_control(self) -> bool:
+        """A `fault` makes it one too."""
+        return self.planted or bool(self.fault)
+
 
 class TorchTarget(TargetBase):
+    """A Hugging Face checkpoint in transformers."""
+
     runner: Literal["torch"]
     python: Program | None = None
     dtype: Annotated[Literal["fp32", "fp16", "bf16"], AnyCase] = "fp32"
@@ -45,20 +83,46 @@ class TorchTarget(TargetBase):
 
 
 class LlamaCppTarget(TargetBase):
+    """A GGUF model through `llama-server`."""
+
     runner: Literal["llama-cpp"]
     server: Program = "llama-server"
     args: Annotated[list[str], BeforeValidator(_words)] = []
 
 
 class IosTarget(TargetBase, IosOptions):
+    """Apple's engine on an iPhone."""
+
     runner: Literal["ios"]
 
 
 class MacosTarget(TargetBase, MacosOptions):
+    """Apple's engine on a Mac."""
+
     runner: Literal["macos"]
 
 
-Target = Annotated[
-    CommandTarget | CoreAiCpuTarget | TorchTarget | LlamaCppTarget | IosTarget | MacosTarget,
-    Field(discriminator="runner"),
-]
+def target_class(runner: str) -> type[TargetBase]:
+    """The class that checks the keys of this runner's targets."""
+    try:
+        return cast(type[TargetBase], spec_of(runner).config)
+    except BrokenPlugin:
+        return UnloadedTarget
+
+
+def _by_runner(value: object) -> TargetBase:
+    """Validates as a union tagged by `runner` would, with its errors, but loads only the runner named."""
+    if isinstance(value, TargetBase):
+        return value
+    if not isinstance(value, dict):
+        raise PydanticCustomError("dict_type", "Input should be keys and values")
+    if "runner" not in value:
+        raise PydanticCustomError("union_tag_not_found", "Add a `runner` key")
+    runner = str(value["runner"])
+    if not is_runner(runner):
+        context = {"tag": runner, "expected_tags": ", ".join(runner_names())}
+        raise PydanticCustomError("union_tag_invalid", "Runner {tag} is none of {expected_tags}", context)
+    return target_class(runner).model_validate(value)
+
+
+Target = Annotated[TargetBase, PlainValidator(_by_runner), SerializeAsAny()]

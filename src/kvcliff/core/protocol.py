@@ -15,8 +15,8 @@ from pydantic import (
 )
 
 from kvcliff.core.options import OptionValue
+from kvcliff.core.protocol_version import PROTOCOL as PROTOCOL
 
-PROTOCOL = 1
 MESSAGE_LENGTH = 2000
 
 

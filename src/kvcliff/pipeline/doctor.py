@@ -20,6 +20,7 @@ from kvcliff.models.pins.resolve import resolve
 from kvcliff.pipeline.targets import probe_target
 from kvcliff.runners.commands import runner_command
 from kvcliff.runners.host import file_sizes
+from kvcliff.runners.registry import plugin_problems
 from kvcliff.runners.sdk import Json
 
 DEFAULT_APPLE_TARGETS: dict[str, IosTarget | MacosTarget] = {
@@ -33,6 +34,8 @@ _BUILD_BYTES = 2 * _GIB
 
 @dataclass(frozen=True)
 class Requirement:
+    """One thing that a machine or a device must have, and whether it does."""
+
     name: str
     ok: bool | None  # None: it could not be seen
     detail: str
@@ -40,6 +43,8 @@ class Requirement:
 
 @dataclass(frozen=True, kw_only=True)
 class Advice:
+    """What one target looks like, and the steps that would make it ready."""
+
     name: str
     status: str  # a TargetState's, or `invalid` for a target whose config is wrong
     runner: str | None = None
@@ -56,13 +61,15 @@ class Advice:
 
 @dataclass(frozen=True)
 class Checkup:
+    """All that `kvcliff doctor` shows."""
+
     config_error: str | None
     targets: list[Advice]
     checks: list[Requirement] = field(default_factory=list)  # of this machine
 
 
 def examine(project: Project) -> Checkup:
-    """With no targets to be read, it looks for a phone and a Mac all the same."""
+    """Looks at every target and at this machine. With no targets to read, it seeks a phone and a Mac."""
     config = config_error = None
     targets: dict[str, Target | KvcliffError] = {**DEFAULT_APPLE_TARGETS}
     try:
@@ -85,7 +92,11 @@ def examine(project: Project) -> Checkup:
     }
     downloads = sum(_UNSEEN_BUNDLE_BYTES for model in wanted if sizes[model] is None)
     space = _space("free space", shutil.disk_usage(project.root).free, downloads)
-    return Checkup(config_error, findings, [_python(), space])
+    plugins = [
+        Requirement(f"plugin {name}", not problem, problem or "loaded")
+        for name, problem in plugin_problems().items()
+    ]
+    return Checkup(config_error, findings, [_python(), space, *plugins])
 
 
 def _models_on(config: Config | None, target: str) -> set[str]:
@@ -98,7 +109,7 @@ def _models_on(config: Config | None, target: str) -> set[str]:
 
 
 def _bundle_bytes(project: Project, model: Model) -> int | None:
-    """Of a ready-made bundle; None while it is still to be downloaded."""
+    """The size of a ready-made bundle; None while it is still to be downloaded."""
     location = model.bundle and model.bundle.location
     if not location:
         return 0
@@ -159,7 +170,7 @@ def _find(project: Project, name: str, target: Target | KvcliffError, bundles: l
     if isinstance(target, KvcliffError):
         return Advice(name=name, status="invalid", next=str(target).splitlines())
     state = probe_target(project, name, target)
-    seen = _inspect(project, name, target) if isinstance(target, IosTarget | MacosTarget) else {}
+    seen = _inspect(project, name, target) if target.runner_spec.apple_engine else {}
     bundle_bytes = sum(_UNSEEN_BUNDLE_BYTES if size is None else size for size in bundles)
     checks = _apple_checks(seen, target.runner, bundle_bytes)
     steps = [*seen.pop("advice", []), state.message, *seen.pop("notes", [])]
@@ -182,7 +193,7 @@ def _find(project: Project, name: str, target: Target | KvcliffError, bundles: l
 
 
 def _inspect(project: Project, name: str, target: Target) -> Json:
-    """Empty where it fails: the probe has then said why."""
+    """What an Apple runner sees of its device. Empty where it fails: the probe has then said why."""
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         command = [*runner_command(name, target), "inspect"]
         ending = supervise(

@@ -105,7 +105,7 @@ def task_for(planner: Planner, snapshot: Snapshot, run: Run, *, again: bool = Fa
         timeout_s=target.timeout_s,
         probe_timeout_s=target.probe_timeout_s,
         again=again,
-        lock=lock_name(run.identity.device, target.runner, target.host),
+        lock=lock_name(run.identity.device, target.runner_spec.computes_here, target.host),
     )
 
 

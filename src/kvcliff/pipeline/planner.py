@@ -23,7 +23,6 @@ from kvcliff.pipeline.snapshot import Snapshot, StudyCell, StudyModel, StudyTarg
 from kvcliff.pipeline.targets import configured_facts, probe_targets, target_facts
 from kvcliff.report.token_text import keep_tokenizer
 
-_CORE_AI_RUNNERS = ("coreai-cpu", "ios", "macos")
 _UNAVAILABLE = {
     "not-set-up": "is not set up here",
     "not-now": "is not available now",
@@ -132,7 +131,7 @@ class Planner:
         """A target that has not answered has the benefit of the doubt. Core AI's cache never shifts."""
         if (state := self.states.get(name)) and state.abilities:
             return state.abilities.overflow
-        return name in self.config.targets and self.config.targets[name].runner not in _CORE_AI_RUNNERS
+        return name in self.config.targets and self.config.targets[name].runner_spec.bundles != "core-ai"
 
     def _probe(self, names: Iterable[str]) -> None:
         unknown = {name: self.config.targets[name] for name in names if name not in self.states}
@@ -167,7 +166,7 @@ class Planner:
         state, target = self.states[cell.target], self.config.targets[cell.target]
         if state.status != "ready":
             return StudyCell(cell=cell, note=unavailable(cell.target, state))
-        on_apple = target.runner in apple_engine.RUNNERS
+        on_apple = target.runner_spec.apple_engine
         if on_apple and cell.model not in self.config.models and cell.model not in self._sent_to_apple:
             self._sent_to_apple.add(cell.model)  # one that a command added, such as a probe
             self.forget(cell.model)
@@ -183,9 +182,9 @@ class Planner:
         model = self.models[cell.model]
         ids, prompt_key = self._prompt(cell)
         _check_fits(cell, len(ids), model.facts.context, self._may_overflow(cell.target))
-        if target.runner == "llama-cpp":
+        if target.runner_spec.bundles == "gguf":
             model_to_load(model.recipe.origin.files, f"the bundle of model {cell.model}")
-        if target.runner in _CORE_AI_RUNNERS and not model.is_core_ai:
+        if target.runner_spec.bundles == "core-ai" and not model.is_core_ai:
             raise KvcliffError(
                 f"Target {cell.target} runs Core AI bundles, and model {cell.model} is not one. Give it "
                 "`bundle: {export: coreai}`, or a `bundle` folder that holds a metadata.json."

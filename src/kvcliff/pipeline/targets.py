@@ -6,11 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from kvcliff._util.hashing import key_of, sha256_of_file
 from kvcliff.config import limits
-from kvcliff.config.targets import CommandTarget, Target
+from kvcliff.config.targets import Target
 from kvcliff.core.project import Project
 from kvcliff.core.records import TargetFacts
+from kvcliff.exchange.redact import redact
 from kvcliff.pipeline.probing import TargetState, probe_command
-from kvcliff.runners.commands import runner_command
+from kvcliff.runners.commands import own_command, runner_command
+from kvcliff.runners.registry import BrokenPlugin
 
 COMMAND = "command"  # the fact of identity that stands for a target's command line
 _LARGEST_SCRIPT = 64 * limits.MIB
@@ -18,7 +20,11 @@ _LARGEST_SCRIPT = 64 * limits.MIB
 
 def probe_target(project: Project, name: str, target: Target) -> TargetState:
     """What the probe says, and what the config adds to it."""
-    state = probe_command(runner_command(name, target), project.root, target.probe_timeout_s)
+    try:
+        command = runner_command(name, target)
+    except BrokenPlugin as error:
+        return TargetState(status="broken", message=redact(str(error)))
+    state = probe_command(command, project.root, target.probe_timeout_s)
     identity = state.identity
     if identity:
         identity = identity.with_facts(dict(identity.facts) | configured_facts(target))
@@ -28,11 +34,14 @@ def probe_target(project: Project, name: str, target: Target) -> TargetState:
 
 def configured_facts(target: Target) -> dict[str, str]:
     """A command line is kept as a hash, since it may hold paths and secrets."""
-    return {COMMAND: key_of(target.command)[:12]} if isinstance(target, CommandTarget) else {}
+    with contextlib.suppress(BrokenPlugin):  # which its probe reports
+        if words := own_command(target):
+            return {COMMAND: key_of(words)[:12]}
+    return {}
 
 
 def _script(project: Project, target: Target) -> str:
-    words = target.command if isinstance(target, CommandTarget) and not target.host else []
+    words = [] if target.host else own_command(target)
     hashes = []
     for path in (project.root / word for word in words):
         with contextlib.suppress(OSError, ValueError):  # most words name no file
@@ -48,7 +57,7 @@ def probe_targets(project: Project, targets: Mapping[str, Target]) -> dict[str, 
 
 
 def target_facts(target: Target, state: TargetState | None) -> TargetFacts:
-    control = target.planted or bool(getattr(target, "fault", None))
+    control = target.is_control
     return TargetFacts(
         planted=control or bool(state and state.planted),
         control=control,

@@ -1,1 +1,1 @@
-"""One module per kind of target. Each is a program that speaks the runner protocol."""
+"""The runners, the registry that finds them, and the SDK for writing one. Each is a program of its own."""

@@ -9,17 +9,17 @@ from pathlib import Path
 
 from kvcliff._util.hashing import device_hash
 
-# The runners whose `device` is only the model of a processor.
-CPU_NAMED_RUNNERS = ("coreai-cpu", "torch", "llama-cpp")
 
-
-def lock_name(device: str, runner: str, host: str | None) -> str:
+def lock_name(device: str, computes_here: bool | None, host: str | None) -> str:
     """What runs take turns on: the device's hash, told apart by host where two may have the same."""
-    return device_hash(f"{device}@{host}") if host and runner in CPU_NAMED_RUNNERS else device
+    return device_hash(f"{device}@{host}") if host and computes_here else device
 
 
 def machine_identity() -> dict[str, str]:
-    """It holds no host name or path, so a fresh clone or a new container is still the same device."""
+    """A probe's `device`, `device_model` and `os_build` for this machine's processor.
+
+    They hold no host name or path, so a fresh clone or a new container is still the same device.
+    """
     processor = f"{platform.machine()} {_processor_name()}".strip()
     return {"device": processor, "device_model": _processor_name(), "os_build": _os_build()}
 

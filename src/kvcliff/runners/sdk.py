@@ -1,35 +1,111 @@
-"""The runner's side of the protocol, shared by the built-in runners. Standard library only.
+"""The runner's side of the protocol, for plugins, `command` scripts and the built-in runners.
 
-A built-in runner is started as `MODULE OPTIONS probe` or `MODULE OPTIONS run REQUEST RESULT`,
-in the study's folder. OPTIONS is the target's config as JSON, plus its `name`.
+It needs only the standard library of Python 3.9. docs/protocol.md says what each field means.
 """
 
 from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from kvcliff._util.files import write_json
 from kvcliff.core.errors import EXIT_NOT_NOW, KvcliffError, is_disk_full, plain_message
-
-PROTOCOL = 1
+from kvcliff.core.protocol_version import PROTOCOL as PROTOCOL
 
 Json = dict[str, Any]
 
 
-def serve(probe: Callable[[Json], Json], run: Callable[[Json, Json], Json]) -> None:
-    """`probe(options)` gives the identity; `run(options, request)` gives the result's own fields."""
-    options, verb, *paths = sys.argv[1:]
+class _Identity(TypedDict):
+    device: str
+    os_build: str
+    compiler: str
+    runtime: str
+
+
+class ProbeResult(_Identity, total=False):
+    """Who the target is, and what its runner can do."""
+
+    runner: str
+    compile_cache: bool
+    device_model: str
+    private: list[str]
+    planted: bool
+    label: str
+    facts: dict[str, str]
+    settings: list[str]
+    strategies: list[Literal["fixed", "growing"]]
+    cache: Literal["static", "dynamic"]
+    options: list[str]
+    overflow: bool
+
+
+class RunRequest(TypedDict):
+    """One cell to run."""
+
+    protocol: int
+    run_id: str
+    bundle: str
+    bundle_id: str
+    prompt_ids: list[int]
+    tokens: int
+    capacity: int
+    strategy: Literal["fixed", "growing"]
+    compile_cache: Literal["warm", "evicted"]
+    temperature: float
+    ballast_mib: int
+    engine: Literal["pipelined", "sequential"]
+    turns: int
+    options: dict[str, bool | int | float | str]
+
+
+class RunResult(TypedDict, total=False):
+    """What one run gave. `serve` adds `protocol` and `run_id`, and `status` is `ok` unless it is given."""
+
+    status: Literal["ok", "refused"]
+    token_ids: list[int]
+    bound_capacity: int | None
+    stop_reason: Literal["length", "eos"] | None
+    ttft_s: float | None
+    decode_s: float | None
+    message: str
+    turns: int
+    gpu: Json
+    details: Json
+
+
+class Refusal(Exception):
+    """Raise it in `run` for a request that the runtime cannot honour. The cell is then `refused`."""
+
+
+def serve(
+    probe: Callable[[Json], Mapping[str, object]],
+    run: Callable[[Json, RunRequest], Mapping[str, object]] | Callable[[Json, Json], Mapping[str, object]],
+) -> None:
+    """Answers the call on this program's command line, with `probe(keys)` or `run(keys, request)`.
+
+    `keys` holds the target's config and its `name`. For a `command` script it is empty, and the script's
+    own arguments stay in `sys.argv`.
+    """
+    arguments = sys.argv[1:]
+    is_run = arguments[-3:-2] == ["run"]
+    if not is_run and arguments[-1:] != ["probe"]:
+        sys.exit(f"A kvcliff runner takes `probe` or `run REQUEST.json RESULT.json`, not {arguments}.")
+    before = arguments[: -3 if is_run else -1]
+    keys = json.loads(before[0]) if len(before) == 1 and before[0].startswith("{") else {}
     try:
-        if verb == "probe":
-            print(json.dumps(probe(json.loads(options))))
+        if not is_run:
+            print(json.dumps(probe(keys)))
             return
-        request = json.loads(Path(paths[0]).read_text(encoding="utf-8"))
-        result = run(json.loads(options), request)
-        write_json(Path(paths[1]), {"protocol": PROTOCOL, "run_id": request["run_id"], **result})
+        request: Any = {"options": {}, **json.loads(Path(arguments[-2]).read_text(encoding="utf-8"))}
+        try:
+            result = run(keys, request)
+        except Refusal as refusal:
+            result = refused(str(refusal))
+        heading = {"protocol": PROTOCOL, "run_id": request["run_id"], "status": "ok"}
+        write_json(Path(arguments[-1]), {**heading, **result})
     except KvcliffError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_code)
@@ -40,12 +116,8 @@ def serve(probe: Callable[[Json], Json], run: Callable[[Json, Json], Json]) -> N
         sys.exit(EXIT_NOT_NOW)  # no fault of the runtime
 
 
-def runner_module(runner: str) -> str:
-    """The module to start for a built-in runner."""
-    return f"kvcliff.runners.{'apple.' * (runner in ('ios', 'macos'))}{runner.replace('-', '_')}"
-
-
 def refused(message: str) -> Json:
+    """The result of a request that the runtime cannot honour."""
     return {"status": "refused", "token_ids": [], "bound_capacity": None, "message": message}
 
 
@@ -53,3 +125,39 @@ def turn_lengths(tokens: int, turns: int) -> list[int]:
     """How many tokens each turn reads. The last turn takes the remainder."""
     share = tokens // turns
     return [share] * (turns - 1) + [tokens - share * (turns - 1)]
+
+
+def require_room(request: Mapping[str, Any], remedy: str = "") -> None:
+    """Refuses a request whose prompt and output are longer than its capacity."""
+    prompt, tokens, capacity = len(request["prompt_ids"]), request["tokens"], request["capacity"]
+    if prompt + tokens > capacity:
+        raise Refusal(
+            f"A prompt of {prompt} and {tokens} tokens do not fit a capacity of {capacity}. {remedy}".strip()
+        )
+
+
+SWITCH = ("on", "off")
+COUNT = range(1, 1 << 31)
+
+
+def checked_options(request: Mapping[str, Any], allowed: Mapping[str, Collection[object]]) -> Json:
+    """The request's options, or a refusal that says what is allowed.
+
+    `allowed` gives each option's words, or a range of whole numbers. True and false stand for on and off.
+    """
+    checked = {}
+    for name, given in request.get("options", {}).items():
+        if name not in allowed:
+            raise Refusal(f"There is no option `{name}`. Choose from: {', '.join(allowed)}.")
+        values = allowed[name]
+        value = ("on" if given else "off") if isinstance(given, bool) else given
+        if (isinstance(values, range) and not isinstance(value, int)) or value not in values:
+            raise Refusal(f"Option `{name}` takes {_described(values)}, not {json.dumps(given)}.")
+        checked[name] = value
+    return checked
+
+
+def _described(values: Collection[object]) -> str:
+    if isinstance(values, range):
+        return f"a whole number from {values.start} to {values.stop - 1}"
+    return f"one of {', '.join(map(str, values))}"

@@ -174,7 +174,7 @@ class Investigation:
         )
 
     def _check_testable(self, trial: Trial) -> None:
-        only_doubles = self.lab.config.targets[self.subject.target].runner in ("ios", "macos")
+        only_doubles = self.lab.config.targets[self.subject.target].runner_spec.apple_engine
         if only_doubles and trial.settings.strategy == "growing" and trial.settings.capacity % 2:
             raise Untestable("This cache can only double, so at an odd size it never grows")
 

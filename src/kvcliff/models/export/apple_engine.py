@@ -7,12 +7,10 @@ from kvcliff.config.schema import Config
 from kvcliff.models.export.architecture import read_architecture
 from kvcliff.models.export.form import ROW_MULTIPLE, Form
 
-RUNNERS = ("ios", "macos")
-
 
 def targets_with_engine(config: Config) -> set[str]:
     """The targets that run Apple's engines."""
-    return {name for name, target in config.targets.items() if target.runner in RUNNERS}
+    return {name for name, target in config.targets.items() if target.runner_spec.apple_engine}
 
 
 def models_sent_to_engine(config: Config) -> set[str]:

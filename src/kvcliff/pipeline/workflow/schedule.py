@@ -13,7 +13,6 @@ from kvcliff.pipeline.planner import Planner
 from kvcliff.pipeline.snapshot import Snapshot
 from kvcliff.pipeline.workflow.batch import Job
 from kvcliff.report.escape import for_terminal
-from kvcliff.runners.machine import CPU_NAMED_RUNNERS
 
 TABLES = "tables/all"
 BUSY_CORES = "kvcliff_cores"  # a resource: the cores that a job computes on. Waiting for a phone takes none.
@@ -125,8 +124,8 @@ def _share_cores(
     devices = set()
     for run, job in zip(runs, cells, strict=True):
         target = planner.config.targets[run.cell.target]
-        if target.runner in (*CPU_NAMED_RUNNERS, "command") and not target.host:
-            (commands if target.runner == "command" else computing).append(job)
+        if target.runner_spec.computes_here is not False and not target.host:
+            (computing if target.runner_spec.computes_here else commands).append(job)
             devices.add(run.identity.device)
     beside_each_other = max(len(devices) + len(references) + len(scores) - 1, len(bundles) + len(references))
     share = max(1, cores // max(1, beside_each_other, len(devices)))

@@ -17,7 +17,9 @@ from kvcliff.models.pins.gguf import model_to_load
 from kvcliff.runners.llama_cpp.server import Failed, Rejected, Server, build_names, started
 from kvcliff.runners.machine import machine_identity
 from kvcliff.runners.sdk import Json, refused, turn_lengths
+from kvcliff.runners.spec import RunnerSpec
 
+SPEC = RunnerSpec(module=__name__, config="kvcliff.config.targets:LlamaCppTarget", bundles="gguf")
 VERSION = "1"  # raise it when results could change
 
 _DEFAULT_SERVER = "llama-server"

@@ -31,6 +31,7 @@ _ENDINGS = (signal.SIGHUP, signal.SIGTERM)
 
 
 def main() -> None:
+    """Serves one call from the other end of standard input and output."""
     sys.stdout.buffer.write(b"\n" + GREETING)
     sys.stdout.buffer.flush()
     link = Link(sys.stdin.buffer, sys.stdout.buffer)
@@ -152,7 +153,7 @@ def _with_host_names(probe: Json) -> Json:
 def _device_held(job: Json, probe: Json, allowance: TimeBudget) -> Iterator[list[int]]:
     """The host's own lock keeps out its local studies; the second keeps out other and earlier sessions."""
     device = device_hash(str(probe["device"]))
-    callers_lock = lock_name(device, job["options"]["runner"], job["host"])
+    callers_lock = lock_name(device, job["computes_here"], job["host"])
     caller_holds_it = (job["lock_folder"], callers_lock) == (lock_folder_id(), device)
     names = [f"{device}-session"] if caller_holds_it else [device, f"{device}-session"]
     with contextlib.ExitStack() as stack:

@@ -19,6 +19,7 @@ from kvcliff._util.processes import last_lines
 from kvcliff._util.resources import PACKAGE, shipped
 from kvcliff.core.errors import KvcliffError, NotNow, NotSetUp
 from kvcliff.runners.host import file_sizes
+from kvcliff.runners.registry import spec_of
 from kvcliff.runners.sdk import Json
 from kvcliff.runners.ssh.agent import lock_folder_id
 from kvcliff.runners.ssh.link import GREETING, Dropped, Link, send_rest
@@ -36,9 +37,14 @@ def call_on_host(options: Json, arguments: list[str]) -> int:
     host = options["host"]
     if host.startswith("-"):
         raise KvcliffError(f"`host: {host}` is no host name. Put ssh options in ~/.ssh/config.")
+    spec = spec_of(options["runner"])
     job: Json = {
         "options": {**options, "host": None},
         "host": host,
+        # The host has no registry: its Python may be bare.
+        "module": spec.module,
+        "command": spec.command and list(spec.command(options)),
+        "computes_here": spec.computes_here,
         "arguments": arguments,
         "study": str(Path.cwd()),
         "python": sys.executable,

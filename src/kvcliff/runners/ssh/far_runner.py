@@ -15,7 +15,7 @@ from pathlib import Path
 from kvcliff._util.launch import module_command
 from kvcliff.core.errors import NotSetUp
 from kvcliff.pipeline.cores import threads_variable
-from kvcliff.runners.sdk import Json, runner_module
+from kvcliff.runners.sdk import Json
 from kvcliff.runners.ssh.link import Dropped
 
 Sink = Callable[[bytes], None]
@@ -28,7 +28,7 @@ _GRACE_S = 10  # enough to stop an app on a phone
 def call_runner(
     job: Json, arguments: Sequence[str], out: Sink, err: Sink | None, locks: Sequence[int] = ()
 ) -> int:
-    """Returns its exit status. Neither it nor its children outlive the call.
+    """Runs the target's runner, and returns its exit status. Neither it nor its children outlive the call.
 
     Without `err`, both streams go to `out` in the order in which they were written.
     """
@@ -64,11 +64,10 @@ def call_runner(
 
 def _command(job: Json) -> list[str]:
     options = job["options"]
-    if options["runner"] == "command":
-        return list(options["command"])
+    if job["command"]:
+        return list(job["command"])
     python = options.get("python") or (job["python"] if Path(job["python"]).exists() else None)
-    module = runner_module(options["runner"])
-    return [*module_command(module, python and str(Path(python).expanduser())), json.dumps(options)]
+    return [*module_command(job["module"], python and str(Path(python).expanduser())), json.dumps(options)]
 
 
 def _pump(stream: BufferedReader, sink: Sink) -> None:

@@ -14,7 +14,9 @@ from pathlib import Path
 from kvcliff.core.errors import NotSetUp
 from kvcliff.runners.machine import machine_identity
 from kvcliff.runners.sdk import Json, refused
+from kvcliff.runners.spec import RunnerSpec
 
+SPEC = RunnerSpec(module=__name__, config="kvcliff.config.targets:TorchTarget", bundles="checkpoint")
 VERSION = "1"  # raise it when results could change
 
 

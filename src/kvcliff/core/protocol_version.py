@@ -1,0 +1,3 @@
+"""The version of the runner protocol. It stands alone, since runners read it where pydantic is missing."""
+
+PROTOCOL = 1

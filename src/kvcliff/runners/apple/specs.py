@@ -1,0 +1,14 @@
+"""The specs of `runner: ios` and `runner: macos`."""
+
+from dataclasses import replace
+
+from kvcliff.runners.spec import RunnerSpec
+
+IOS = RunnerSpec(
+    module="kvcliff.runners.apple.ios",
+    config="kvcliff.config.targets:IosTarget",
+    computes_here=False,
+    bundles="core-ai",
+    apple_engine=True,
+)
+MACOS = replace(IOS, module="kvcliff.runners.apple.macos", config="kvcliff.config.targets:MacosTarget")

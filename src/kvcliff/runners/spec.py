@@ -1,0 +1,43 @@
+"""All that kvcliff needs to know of a runner before it starts one. Standard library only."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+if TYPE_CHECKING:
+    from kvcliff.config.targets import TargetBase
+
+BundleKind = Literal["any", "checkpoint", "gguf", "core-ai"]
+
+
+@dataclass(frozen=True)
+class RunnerSpec:
+    """What an entry point of the group `kvcliff.runners` names. The entry's name is the `runner:` value."""
+
+    # How it is started; give one. `module` is run by Python (the target's `python`, if it has that key)
+    # and calls `serve`. `command` makes any program's command line from the target's keys.
+    module: str | None = None
+    command: Callable[[dict[str, Any]], Sequence[str]] | None = None
+    # A subclass of TargetBase with the runner's own config keys, or "module:Class" to import it late.
+    config: type[TargetBase] | str = "kvcliff.config.targets:TargetBase"
+    # True: it uses this machine's cores, and its `device` names only a kind of processor.
+    # False: it waits for a device. None: it may do either.
+    computes_here: bool | None = True
+    bundles: BundleKind = "any"
+    apple_engine: bool = False  # it drives Apple's LLM engine, and answers `inspect` and `setup`
+
+    def __post_init__(self) -> None:
+        if (self.module is None) == (self.command is None):
+            raise ValueError("a RunnerSpec needs exactly one of `module` and `command`")
+        if self.command is not None and not callable(self.command):
+            raise ValueError("`command` is a function from the target's keys to a command line")
+        if self.bundles not in get_args(BundleKind):
+            raise ValueError(f"`bundles` is one of {', '.join(get_args(BundleKind))}")
+
+
+# `runner: command`: any program that speaks the protocol.
+COMMAND = RunnerSpec(
+    command=lambda keys: keys["command"], config="kvcliff.config.targets:CommandTarget", computes_here=None
+)
