@@ -13,20 +13,27 @@ from kvcliff import _moved
 
 if TYPE_CHECKING:
     from kvcliff._util.resources import shipped
+    from kvcliff.config.targets import TargetBase
     from kvcliff.core.errors import KvcliffError, NotNow, NotSetUp
     from kvcliff.pipeline.answers import Diagnosis, Diff, DismissedRun, GateAnswer, Plan, RunSummary
     from kvcliff.pipeline.study import Study
+    from kvcliff.runners.sdk import ProbeResult, Refusal, RunRequest, RunResult, serve
+    from kvcliff.runners.spec import RunnerSpec
 
 __version__ = "0.1.0"
 __all__ = [
     "Diagnosis", "Diff", "DismissedRun", "GateAnswer", "KvcliffError", "NotNow", "NotSetUp", "Plan",
-    "RunSummary", "Study", "shipped",
+    "ProbeResult", "Refusal", "RunRequest", "RunResult", "RunSummary", "RunnerSpec", "Study", "TargetBase",
+    "serve", "shipped",
 ]  # fmt: skip
 _HOMES = {
     "_util.resources": ("shipped",),
+    "config.targets": ("TargetBase",),
     "core.errors": ("KvcliffError", "NotNow", "NotSetUp"),
     "pipeline.answers": ("Diagnosis", "Diff", "DismissedRun", "GateAnswer", "Plan", "RunSummary"),
     "pipeline.study": ("Study",),
+    "runners.sdk": ("ProbeResult", "Refusal", "RunRequest", "RunResult", "serve"),
+    "runners.spec": ("RunnerSpec",),
 }
 
 if not TYPE_CHECKING:  # or a misspelt name would pass a type check

@@ -114,10 +114,8 @@ class Variants:
     def rebuilds(self) -> Iterator[Rebuild]:
         """These causes lie in a device's compiler and engine, which the CPU runtime lacks."""
         bundle = self.model.spec.bundle
-        if (
-            not (self.model.is_core_ai and bundle)
-            or self.config.targets[self.target].runner_spec.computes_here
-        ):
+        on_cpu = self.config.targets[self.target].runner_spec.computes_here
+        if not (self.model.is_core_ai and bundle) or on_cpu:
             return
         # Of a copy, which leaves the form to be read again once a first run has fetched the bundle.
         shown = replace(self.model.ready).form.shown if self.model.ready else {}
