@@ -83,3 +83,9 @@ def tiny_llama(run_folder):
 @pytest.fixture
 def study(tmp_path):
     return Study(tmp_path / "a study").create()
+
+
+@pytest.fixture(params=["measure", pytest.param("snakemake", marks=pytest.mark.slow)])
+def run_matrix(request, study):
+    """Both ways to run a study, for what each has its own code for."""
+    return getattr(study, request.param)

@@ -35,15 +35,21 @@ from support.study import replay_config
 def test_bad_input_stops_the_run_before_it_starts(study, tiny_llama, block, sections, said):
     phone = study.device()
     study.write(replay_config(tiny_llama, {"phone": phone}, **block) | sections)
-    assert said in study.snakemake(ok=False).stderr.splitlines()[-1]
+    assert said in study.measure(ok=False).stderr.splitlines()[-1]
     assert phone.runs == 0
 
 
-@pytest.mark.slow
-def test_a_damaged_or_newer_record_is_named_and_left_alone(study, tiny_llama):
+def test_snakemake_gives_bad_input_the_same_message(study, tiny_llama):
+    phone = study.device()
+    study.write(replay_config(tiny_llama, {"phone": phone}, capacity=19))
+    assert study.snakemake(ok=False).stderr.splitlines()[-1:] == study.measure(ok=False).stderr.splitlines()
+    assert phone.runs == 0
+
+
+def test_a_damaged_or_newer_record_is_named_and_left_alone(study, run_matrix, tiny_llama):
     phone = study.device()
     study.write(replay_config(tiny_llama, {"phone": phone}, capacity=1024))
-    study.snakemake()
+    run_matrix()
     path = next(study.root.glob("results/ledger/**/*.json"))
     whole = path.read_text()
 
@@ -53,7 +59,7 @@ def test_a_damaged_or_newer_record_is_named_and_left_alone(study, tiny_llama):
         (json.dumps(json.loads(whole) | {"format": 2}), "from a newer kvcliff"),
     ):
         path.write_text(content)
-        message = study.snakemake(ok=False).stderr.splitlines()[-1]
+        message = run_matrix(ok=False).stderr.splitlines()[-1]
         assert said in message
         assert path.name in message
         assert path.read_text() == content

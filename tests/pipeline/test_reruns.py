@@ -11,8 +11,6 @@ from support import tiny
 from support.programs import REPOSITORY
 from support.study import replay_config
 
-pytestmark = pytest.mark.slow
-
 
 def predicted(study):
     counted = re.search(r"^cell +(\d+)$", study.run("snakemake", "-n").output, re.MULTILINE)
@@ -30,6 +28,7 @@ def cost(study, devices, command):
     return runs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [("snakemake", "--cores", "4"), ("dvc", "repro")], ids=" ".join)
 def test_a_change_runs_only_the_cells_that_it_concerns(study, tiny_llama, command):
     mac_identity = {"device": "a-mac"}
@@ -69,7 +68,7 @@ def test_plan_gives_each_reason(study, tiny_llama):
     phone = study.device()
     config = replay_config(tiny_llama, {"phone": phone}, capacity=1024)
     study.write(config)
-    study.snakemake()
+    study.measure()
 
     def reasons():
         study.write(config)
@@ -86,6 +85,7 @@ def test_plan_gives_each_reason(study, tiny_llama):
     assert reasons() == ["prompt changed"] * 2 + ["new cell"] * 2
 
 
+@pytest.mark.slow
 def test_edited_rules_judge_and_oracle_cost_no_device_run(study, tiny_llama, tmp_path):
     checkout = tmp_path / "checkout"
     for name in ("src", "rules", "envs"):
@@ -108,6 +108,7 @@ def test_edited_rules_judge_and_oracle_cost_no_device_run(study, tiny_llama, tmp
     assert {row["reason"] for row in study.rows()} == {"anew"}
 
 
+@pytest.mark.slow
 def test_no_command_loses_a_record_or_repeats_a_run(study, tiny_llama):
     phone = study.device()
     study.write(replay_config(tiny_llama, {"phone": phone}))
@@ -141,24 +142,25 @@ def test_no_command_loses_a_record_or_repeats_a_run(study, tiny_llama):
 def test_rerun_adds_an_attempt_beside_the_old_one(study, tiny_llama):
     phone = study.device(at={2048: {"exit": 1, "log": "out of memory"}})
     study.write(replay_config(tiny_llama, {"phone": phone}))
-    study.snakemake()
-    study.snakemake()
+    study.measure()
+    study.measure()
     assert (phone.runs, study.verdicts()) == (2, {1024: "exact", 2048: "crashed"})
     first = study.ledger()
 
     phone.set()
     study.kvcliff("rerun", "--verdict", "crashed")
     row = study.rows(capacity=2048)[0]
-    assert (row["verdict"], row["attempts"], row["failed_attempts"]) == ("exact", "2", "1")
+    assert (row["verdict"], row["attempts"], row["failed_attempts"]) == ("flaky", "2", "1")
     assert "crashed" in row["reason"]
 
     phone.set(corrupt=True)
     study.kvcliff("rerun", "--target", "phone", "--capacity", "1024")
-    assert (phone.runs, study.verdicts()) == (4, {1024: "flaky", 2048: "exact"})
+    assert (phone.runs, study.verdicts()) == (4, {1024: "flaky", 2048: "flaky"})
     assert first.items() < study.ledger().items()
     assert "No cell" in study.kvcliff("rerun", "--capacity", "7", ok=False).stderr
 
 
+@pytest.mark.slow
 def test_two_peoples_results_merge_without_a_conflict(study, tiny_llama):
     config = replay_config(tiny_llama, {"phone": {"runner": "command", "command": ["./runner"]}})
     study.write(config)

@@ -43,8 +43,9 @@ def test_a_command_is_told_the_free_cores(study, tiny_llama, monkeypatch):
         return [(job.task["threads"], job.threads) for job in jobs if job.stage == "cell"]
 
     assert (shares(runs[:1], 16), shares(runs[:1], 4), shares(runs, 16)) == ([(8, 1)], [(4, 1)], [(4, 1)] * 2)
-    Lab(planner.project).measure([runs[0].cell])
-    assert (study.root / "threads").read_text() == "8\n"
+    for allowed, told in ((16, "8\n"), (4, "4\n")):
+        Lab(planner.project, cores=allowed).measure([runs[0].cell], again=True)
+        assert (study.root / "threads").read_text() == told
 
 
 def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch):

@@ -1,17 +1,14 @@
-"""Every ending of a run, from the runner to the table, through the real snakemake."""
+"""Every ending of a run, from the runner to the table."""
 
 import json
 import shutil
-
-import pytest
 
 from support import tiny
 from support.study import replay_config
 from support.waiting import is_alive
 
 
-@pytest.mark.slow
-def test_each_ending_gets_its_verdict(study, tiny_llama):
+def test_each_ending_gets_its_verdict(study, run_matrix, tiny_llama):
     right = tiny.answer(tiny_llama)
     endings = {
         100: ("exact", {}),
@@ -37,7 +34,7 @@ def test_each_ending_gets_its_verdict(study, tiny_llama):
     config["prompts"]["p"] = {"text": tiny.WORDS}
     study.write(config)
 
-    done = study.snakemake()
+    done = run_matrix()
 
     assert study.verdicts() == {capacity: verdict for capacity, (verdict, _) in endings.items()}
     assert "signal 9" in study.rows(capacity=107)[0]["reason"]
@@ -53,29 +50,28 @@ def test_each_ending_gets_its_verdict(study, tiny_llama):
 def test_a_timeout_is_hung_and_ends_the_runner(study, tiny_llama):
     phone = study.device(sleep=600)
     study.write(replay_config(tiny_llama, {"phone": phone.target(timeout_s=2)}, capacity=1024))
-    study.snakemake()
+    study.measure()
     assert study.verdicts() == {1024: "hung"}
     assert not is_alive(phone.calls("start")[0]["pid"])
 
 
-@pytest.mark.slow
-def test_a_control_that_passes_fails_the_run(study, tiny_llama):
+def test_a_control_that_passes_fails_the_run(study, run_matrix, tiny_llama):
     control = study.device(at={2048: {"corrupt": True}})
     config = replay_config(
         tiny_llama, {"control": control.target(planted=True)}, oracle="computed", capacity=2048
     )
     study.write(config)
-    study.snakemake()
+    run_matrix()
     assert [(row["verdict"], row["evidence"]) for row in study.rows()] == [("corrupt", "planted")]
 
     config["matrix"][0]["capacity"] = 1024
     study.write(config)
     for _ in range(2):  # also when there is nothing left to run
-        assert "came out exact" in study.snakemake(ok=False).stderr.splitlines()[-1]
+        assert "came out exact" in run_matrix(ok=False).stderr.splitlines()[-1]
 
     config["targets"]["control"]["planted"] = False
     study.write(config)
-    study.snakemake()
+    run_matrix()
     assert [row["evidence"] for row in study.rows()] == ["measured", "planted", "planted"]
     assert control.runs == 3
 
@@ -83,30 +79,29 @@ def test_a_control_that_passes_fails_the_run(study, tiny_llama):
 def test_a_cache_that_does_not_exist_is_not_tested_as_evicted(study, tiny_llama):
     cpu = study.device(identity={"compile_cache": False})
     study.write(replay_config(tiny_llama, {"cpu": cpu}, capacity=1024, compile_cache=["warm", "evicted"]))
-    study.snakemake()
+    study.measure()
     assert {row["compile_cache"]: row["verdict"] for row in study.rows()} == {
         "warm": "exact",
         "evicted": "not-run",
     }
 
 
-@pytest.mark.slow
-def test_an_oracle_that_fails_loses_no_run_and_passes_none(study, tiny_llama):
+def test_an_oracle_that_fails_loses_no_run_and_passes_none(study, run_matrix, tiny_llama):
     broken = shutil.copytree(tiny_llama, study.root / "broken")
     (broken / "model.safetensors").write_bytes(b"not weights")
     phone = study.device()
     study.write(replay_config(broken, {"phone": phone}, oracle="computed", capacity=1024))
-    assert "Could not run the oracle" in study.snakemake(ok=False).stderr.splitlines()[-1]
+    assert "Could not run the oracle" in run_matrix(ok=False).stderr.splitlines()[-1]
     assert (len(study.records()), study.verdicts()) == (1, {1024: "suspect"})
 
 
-def test_names_stay_text(study, tiny_llama):
+def test_names_stay_text(study, run_matrix, tiny_llama):
     name = "=SUM(1) $(touch pwned) `touch pwned`; {x} | <b>../../*"
     config = replay_config(tiny_llama, {name: study.device()}, capacity=1024, model=name, prompt=name)
     config |= {section: {name: next(iter(config[section].values()))} for section in ("models", "prompts")}
     study.write(config)
 
-    study.snakemake()
+    run_matrix()
 
     assert [(row["target"], row["verdict"]) for row in study.rows()] == [(f"'{name}", "exact")]
     assert json.loads((study.root / "results/verdicts.json").read_text())["rows"][0]["model"] == name
@@ -117,7 +112,7 @@ def test_names_stay_text(study, tiny_llama):
     assert len(study.records()) == 1
 
 
-def test_private_strings_never_reach_results(study, tiny_llama):
+def test_private_strings_never_reach_results(study, run_matrix, tiny_llama):
     udid, name, secret = "00008150-001A2B3C4D5E6F70", "Lab phone 7", "s3cr3t-value-of-a-key"
     said = f"{udid} {name} /Users/someone/app {secret} hf_{'a' * 30} GPU fault"
     phone = study.device(
@@ -125,7 +120,7 @@ def test_private_strings_never_reach_results(study, tiny_llama):
     )
     study.write(replay_config(tiny_llama, {"phone": phone}, capacity=1024))
 
-    study.snakemake(env={"MY_API_KEY": secret})
+    run_matrix(env={"MY_API_KEY": secret})
 
     written = "".join(path.read_text() for path in (study.root / "results").rglob("*") if path.is_file())
     assert [

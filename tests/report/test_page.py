@@ -47,17 +47,14 @@ def test_the_answer_the_grid_and_the_history(show, cliff):
         ["phone ■ imported 23Z9", "", "✗ corrupt", ""],
         ["phone ◆ reported build unknown", "", "", "✗ corrupt"],
     ]
-    assert page.texts("#history tbody td:last-child") == [
-        "first build",
-        "1 regressed, 1 unchanged, 1 untested",
-    ]
+    assert page.texts("#history tbody td:last-child") == ["first build", "2 regressed, 1 unchanged"]
 
 
 def test_evidence_differs_without_colour(show, cliff):
     page = show(cliff)
     chips = "[...document.querySelectorAll('.grid .chip.bad')]"
     outlines = page.run(f"{chips}.map((e) => getComputedStyle(e).borderStyle)")
-    assert outlines == ["solid", "double", "dotted", "dashed"]
+    assert outlines == ["solid", "solid", "double", "dotted", "dashed"]
     shapes = page.run("[...document.querySelectorAll('.mark.bad path')].map((e) => e.getAttribute('d'))")
     assert len(shapes) == len({path.partition("m")[2] for path in shapes}) == 4
 

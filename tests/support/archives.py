@@ -38,9 +38,9 @@ def write_study(folder, model, private):
     }
     config["reported"] = [{"source": f"{private['user']}, in a forum", "rows": [{"verdict": "corrupt"}]}]
     study.write(f"# ask {private['name']}\n{yaml.safe_dump(config, sort_keys=False)}")
-    study.snakemake()
+    study.measure()
     phone.set(identity=identity | {"os_build": "24A2"}, at={"4096": {"corrupt": True}}, **state)
-    study.snakemake()
+    study.measure()
     theirs = folder / "theirs.csv"
     theirs.write_text(f"model,capacity,verdict,note\nother,512,ok,on {private['host']}\n", "utf-16")
     study.kvcliff("import", theirs)

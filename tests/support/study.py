@@ -1,6 +1,6 @@
 """A study in a temporary folder, driven through the real commands.
 
-`kvcliff()` works in the test's own process, which spares the start of Python and of torch.
+`measure()` and `kvcliff()` work in the test's own process, which spares the start of Python and of torch.
 `run()`, `start()`, `snakemake()` and `dvc()` start real processes.
 """
 
@@ -14,7 +14,9 @@ from pathlib import Path
 
 import yaml
 
+import kvcliff
 from kvcliff import cli
+from kvcliff.core.errors import reported_plainly
 from kvcliff.pipeline.scaffold import SNAKEFILE
 from support import in_process, tiny
 from support.programs import REPOSITORY
@@ -102,6 +104,17 @@ class Study:
         if arguments[:1] == ("run",) or not in_process.can_honour(variables):  # `run` becomes Snakemake
             return self.run("kvcliff", *arguments, ok=ok, env=env)
         return _checked(in_process.call(cli.main, ["kvcliff", *arguments], self.root, variables), ok)
+
+    def measure(self, ok=True, env=None):
+        """Runs the matrix through `kvcliff.Study`, and answers as `snakemake()` does."""
+
+        def main():
+            with reported_plainly():
+                print(kvcliff.Study(self.root).run().text)
+
+        variables = self.env | (env or {})
+        assert in_process.can_honour(variables), "this needs a process of its own: use snakemake()"
+        return _checked(in_process.call(main, ["Study.run"], self.root, variables), ok)
 
     def dvc(self, *arguments, **options):
         return self.run("dvc", *arguments, **options)

@@ -7,8 +7,6 @@ import pytest
 from support.computing import ComputingPhone
 from support.study import replay_config
 
-pytestmark = pytest.mark.slow
-
 FAULT = "bound >= 2048"
 GUARD = "min(capacity, 1024) if strategy == 'growing' else capacity"
 
@@ -33,6 +31,7 @@ def gate(study, *arguments, exit_code=1, prompt=("--prompt", "p")):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_a_fault_a_guard_and_a_fix_on_three_builds(study, phone):
     phone.set(corrupt=FAULT)
     plan = gate(study, "--dry-run")
@@ -91,6 +90,7 @@ def test_a_fault_a_guard_and_a_fix_on_three_builds(study, phone):
     assert [each["max_tokens"] for each in published] == [1024, 1024, 4096]
 
 
+@pytest.mark.slow
 def test_the_built_in_prompt_at_other_sizes_with_no_compile_cache(study, phone):
     phone.set(identity={"compile_cache": False})
     sizes = ("--capacity", "256", "--long-tokens", "128", "--temperature", "0.5")

@@ -14,8 +14,6 @@ from kvcliff.exchange.archive.verify import verify
 from support.archives import PRIVATE, contents
 from support.study import replay_config
 
-pytestmark = pytest.mark.slow
-
 
 def test_it_is_a_valid_bag_with_everything_but_weights(archive, tmp_path):
     zipfile.ZipFile(archive).extractall(tmp_path)
@@ -25,7 +23,7 @@ def test_it_is_a_valid_bag_with_everything_but_weights(archive, tmp_path):
         "results/ledger/phone/*/*.json": 6,
         "results/ledger/phone/*/*.log": 6,
         "results/oracle/*/reference-*": 1,
-        "results/oracle/*/score-*": 1,
+        "results/oracle/*/score-*": 2,
         "results/pins/manifest-*": 1,
         "results/verdicts.*": 3,
         "results/report.html": 1,
@@ -113,18 +111,19 @@ def test_the_probe_of_a_diagnosis_comes_along_on_request(ran, tmp_path):
     assert weights.startswith("data/probes/") and verify(tmp_path / "out.zip").problems == []
 
 
+@pytest.mark.slow
 def test_one_for_each_build_through_dvc_push_and_pull(study, tiny_llama, tmp_path):
     phone = study.device(corrupt=True)
     study.write(replay_config(tiny_llama, {"phone": phone}, capacity=2048))
     study.track()
     study.dvc("remote", "add", "--default", "store", tmp_path / "remote")
     folder = study.root / "results" / "archives"
-    study.snakemake()
+    study.measure()
     study.kvcliff("archive", "--each-build")
     first = (folder / "24A1.zip").read_bytes()
 
     phone.set(identity={"os_build": "../27 beta; 2"})
-    study.snakemake()
+    study.measure()
     study.snakemake("archives")
     made = {path.name: path.read_bytes() for path in folder.glob("*.zip")}
     assert len(made) == phone.runs == 2

@@ -176,7 +176,6 @@ def test_a_damaged_download_never_verifies_as_something_else(tmp_path_factory, d
     assert result.problems or contents(path) == contents(FORMAT_1)
 
 
-@pytest.mark.slow
 def test_an_archive_imports_once_and_never_as_measured(study, archive, tiny_llama, tmp_path):
     study.write(replay_config(tiny_llama, {"phone": study.device()}))
     forged = contents(archive)

@@ -18,7 +18,6 @@ def phone(study, tiny_llama):
     return device
 
 
-@pytest.mark.slow
 def test_every_format_lands_in_the_tables_once_with_its_original(study, phone, fixtures, tmp_path):
     paths = sorted(fixtures.iterdir())
     study.kvcliff("import", *paths)
@@ -35,7 +34,6 @@ def test_every_format_lands_in_the_tables_once_with_its_original(study, phone, f
     assert files_in(study.root / "results") == stored
 
 
-@pytest.mark.slow
 def test_an_imported_row_satisfies_no_cell_and_its_conflict_shows(study, phone, tmp_path):
     table = tmp_path / "theirs.csv"
     table.write_text(
@@ -43,7 +41,7 @@ def test_an_imported_row_satisfies_no_cell_and_its_conflict_shows(study, phone, 
     )
     study.kvcliff("import", table)
     phone.set(corrupt=True)
-    done = study.snakemake()
+    done = study.measure()
     assert phone.runs == 1
     assert [(row["evidence"], row["verdict"]) for row in study.rows()] == [
         ("measured", "corrupt"),

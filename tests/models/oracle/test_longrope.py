@@ -168,12 +168,12 @@ def test_llama_cpp_takes_its_factors_by_capacity(study, tmp_path):
         ],
     }
     study.write(config)
-    study.snakemake()
+    study.measure()
     assert study.verdicts(prompt="short") == {512: "exact", 1024: "corrupt"}
     assert "`rope_factors: by-capacity`" in study.rows(verdict="corrupt")[0]["reason"]
     assert study.verdicts(prompt="long") == {1024: "exact"}
 
     ledger = study.ledger()
     study.write(config | {"models": {"phi": spec | {"rope_factors": "by-capacity"}}})
-    assert "to score" not in study.snakemake().output
+    assert "to score" not in study.measure().output
     assert ([row["verdict"] for row in study.rows()], study.ledger()) == (["exact"] * 3, ledger)

@@ -178,17 +178,16 @@ def test_nothing_is_downloaded_for_a_target_that_is_not_set_up(study, tiny_llama
     config["models"]["tiny"]["bundle"] = {"repo": REPO}
     study.write(config)
 
-    assert "Target phone is not set up here" in study.snakemake().output
+    assert "Target phone is not set up here" in study.measure().output
 
     assert near_hub.authorizations == set()
     assert {(row["verdict"], row["evidence"]) for row in study.rows()} == {("not-run", "")}
 
 
-@pytest.mark.slow
 def test_a_local_folder_is_identified_by_its_content(study, tiny_llama):
     shutil.copytree(tiny_llama, study.root / "my bundle")
     use_bundle(study, tiny_llama, {"dir": "my bundle"})
-    study.snakemake()
+    study.measure()
 
     moved = (study.root / "my bundle").rename(study.root / "moved")
     (moved / ".DS_Store").touch()

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import yaml
+from huggingface_hub import constants
 
 from kvcliff.core.project import Project
 from kvcliff.pipeline.publish import stored_table
@@ -23,7 +24,7 @@ def test_the_stored_results_give_their_verdicts():
     assert sorted((row.model, row.os_build, row.capacity, row.verdict) for row in rows) == VERDICTS
 
 
-def test_no_cell_of_an_old_ledger_runs_again(study):
+def test_no_cell_of_an_old_ledger_runs_again(study, run_matrix, monkeypatch):
     shutil.copytree(FIXTURE / "results", study.root / "results")
     phone = study.device(identity={"os_build": "24A2", "planted": True})
     study.write(
@@ -31,7 +32,9 @@ def test_no_cell_of_an_old_ledger_runs_again(study):
     )
     before = study.ledger()
 
-    study.snakemake(env={"HF_HUB_OFFLINE": "1"})
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    run_matrix()
 
     assert (phone.runs, study.ledger()) == (0, before)
     rows = [(row["model"], row["os_build"], int(row["capacity"]), row["verdict"]) for row in study.rows()]
