@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,18 @@ def _inert_json(value: object) -> Markup:
     return Markup(text.replace("<", "\\u003c").replace(">", "\\u003e"))
 
 
+@cache
+def _environment() -> jinja2.Environment:
+    """Kept, since compiling the templates takes longer than filling them."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["indented_json"] = lambda value: json.dumps(value, indent=1, ensure_ascii=False)
+    environment.globals.update(GLYPHS=legend.GLYPHS, EVIDENCE=legend.EVIDENCE, tone=legend.tone)
+    environment.globals.update(with_options=with_options, options_of=options_of)
+    return environment
+
+
 def render(
     table: Table,
     pieces: Callable[[Entry], Callable[[int], str] | None],
@@ -34,15 +47,9 @@ def render(
     diagnoses: Sequence[dict[str, Any]],
     gates: Sequence[dict[str, Any]],
 ) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters["indented_json"] = lambda value: json.dumps(value, indent=1, ensure_ascii=False)
-    environment.globals.update(GLYPHS=legend.GLYPHS, EVIDENCE=legend.EVIDENCE, tone=legend.tone)
-    environment.globals.update(with_options=with_options, options_of=options_of)
     rows = table.rows
     script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
-    page = environment.get_template("report.html.j2").render(
+    page = _environment().get_template("report.html.j2").render(
         answer=answer.sentence(rows),
         context=answer.context(table),
         warnings=table.warnings[:_WARNINGS_SHOWN],
