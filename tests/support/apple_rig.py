@@ -10,6 +10,8 @@ from pathlib import Path
 
 from kvcliff._util.locks import held
 from kvcliff.config.runtime_tags import DEFAULT_REVISION
+from kvcliff.models.synthetic.tokens import BANK_SIZE, next_place
+from kvcliff.runners.apple.runtime import STAND_IN_MARK
 from support.programs import REPOSITORY, needs
 from support.study import GIT_IDENTITY
 
@@ -17,6 +19,7 @@ TEAM = "A1B2C3D4E5"
 PROMPT_IDS = [5, 6, 7]
 VOCABULARY = 1000
 MAC = {"mac_serial": "C02QX7LMG8WL", "mac_uuid": "7D1F0A52-93B4-4C6E-8A77-0E5B2C9D4F13"}
+AS_A_PROBE_MODEL = {"successors": list(map(next_place, range(BANK_SIZE)))}  # an engine script
 # The stand-in xcodebuild hands this number to the phone's engine, as a compiler would.
 GUARD = "#if os(iOS)\nprivate let iosDynamicKVCapacityCap = 1024\n#endif\n"
 
@@ -113,7 +116,7 @@ class Rig:
     def commit_runtime(self, tag):
         self.git("add", "--all")
         self.git("commit", "--quiet", "--allow-empty", "--message", tag)
-        self.git("tag", tag)
+        self.git("tag", "--force", tag)
 
     @property
     def state(self):
@@ -146,6 +149,19 @@ class Rig:
         if "pid" in self.state:
             self.set(unplugged=False, odd_error=False, phones=[PHONE])
             self.devicectl("process", "terminate")
+
+    def probe_model(self):
+        """A ready-made bundle, as the reported one is. Its source is a probe model, so the oracle is real."""
+        metadata = json.loads((self.bundle / "metadata.json").read_text())
+        metadata["language"]["vocab_size"] = 288
+        (self.bundle / "metadata.json").write_text(json.dumps(metadata | {"name": "m_s1"}))
+        source = {"probe": {"layers": 2, "kv_heads": 2, "head_dim": 32}}
+        return {"source": source, "bundle": {"dir": str(self.bundle)}, "precision": "fp16"}
+
+    def hide_stand_in_mark(self, tag):
+        """With the mark every row is `planted`, and the gate and a bug report take only measured ones."""
+        (self.runtime / STAND_IN_MARK).unlink()
+        self.commit_runtime(tag)
 
     def target(self, runner="ios", revision="0.2.0-zoo", guard=None, **keys):
         """With no `revision` it has the default one, which alone has a guard."""

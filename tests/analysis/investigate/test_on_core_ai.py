@@ -24,7 +24,8 @@ def test_probes_are_exported_like_their_model(study):
     (study.root / "wrapper.py").write_text(
         WRAPPER.format(runner=runner_command("cpu", CoreAiCpuTarget(runner="coreai-cpu")))
     )
-    model = {"source": {"probe": {"kv_heads": 2}}, "bundle": {"export": "coreai", "dtype": "fp16"}}
+    bundle = {"export": "coreai", "dtype": "fp16", "query": "dynamic"}  # which spares one rebuild
+    model = {"source": {"probe": {"kv_heads": 2}}, "bundle": bundle}
     study.write(
         {
             "models": {"m": model},

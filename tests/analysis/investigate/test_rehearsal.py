@@ -13,10 +13,8 @@ import yaml
 
 from kvcliff.config.load import load_config
 from kvcliff.core.project import Project
-from kvcliff.models.synthetic.tokens import BANK_SIZE, next_place
-from kvcliff.runners.apple.runtime import STAND_IN_MARK
 from support import hidden_causes
-from support.apple_rig import TEAM, Rig, phone, swift_binaries
+from support.apple_rig import AS_A_PROBE_MODEL, TEAM, Rig, phone, swift_binaries
 from support.study import Study
 
 pytestmark = pytest.mark.slow
@@ -47,30 +45,19 @@ def rig(tmp_path, run_folder):
     xcrun = mac.folder / "bin/xcrun"
     routes = []
     for each, its_phone in zip(rigs.values(), phones, strict=True):
-        each.set(phones=[its_phone], engine={"successors": list(map(next_place, range(BANK_SIZE)))})
+        each.set(phones=[its_phone], engine=AS_A_PROBE_MODEL)
         its_xcrun = shlex.quote(str(each.folder / "bin/xcrun"))
         routes.append(f'case "$*" in *{its_phone["hardware"]["udid"]}*) exec {its_xcrun} "$@";; esac')
     write_script(xcrun, "\n".join([*routes, xcrun.read_text()]))
-    # With its mark the rows would be `planted`, and a bug report takes only measured ones.
-    (mac.runtime / STAND_IN_MARK).unlink()
-    mac.commit_runtime("rehearsal")
+    mac.hide_stand_in_mark("rehearsal")
     yield mac
     for each in rigs.values():
         each.close()
 
 
 def config_for(rig):
-    """A ready-made bundle, as the reported one is. Its source is a probe, so that the oracle is real."""
-    model = {
-        "source": {"probe": {"layers": 2, "kv_heads": 2, "head_dim": 32}},
-        "bundle": {"dir": str(rig.bundle)},
-        "precision": "fp16",
-    }
-    metadata = json.loads((rig.bundle / "metadata.json").read_text())
-    metadata["language"]["vocab_size"] = 288
-    (rig.bundle / "metadata.json").write_text(json.dumps(metadata | {"name": "m_s1"}))
     return {
-        "models": {"m": model},
+        "models": {"m": rig.probe_model()},
         "judge": {"speed_factor": 1e6},  # the stand-in takes microseconds, so its speed is noise
         "prompts": {"p": {"text": "ab"}},
         "targets": {
