@@ -84,8 +84,19 @@ def test_each_hidden_cause_ends_in_its_diagnosis_and_a_bug_report(study, rig, tm
         assert (answer["last_good"], answer["first_bad"]) == (edge - 1, edge)
         assert [each["name"] for each in answer["causes"] if each["status"] == "supported"] == causes
 
-    # On one phone only: the gate's runs cost twice those of a search.
-    sizes = ("--capacity", "256", "--long-tokens", "16", "--tokens", "8")
+    # On one phone only, and with no runs at a safe size: the search has made those.
+    sizes = (
+        "--capacity",
+        "256",
+        "--safe-capacity",
+        "256",
+        "--long-tokens",
+        "16",
+        "--reply-tokens",
+        "8",
+        "--tokens",
+        "8",
+    )
     gate = json.loads(study.kvcliff("gate", "--target", "two", *sizes, "--json", ok=False).stdout)
     assert gate["status"] == "broken" and (gate["envelope"]["max_tokens"] or 0) < 256
 
