@@ -22,6 +22,8 @@ from kvcliff.runners.sdk import Json
 
 
 class Kind(enum.StrEnum):
+    """What can be set up."""
+
     ios = "ios"
     macos = "macos"
     oracle = "oracle"

@@ -23,7 +23,10 @@ _OLDER_PYTHON = f"{_OLDER_FOLDER}/bin/python"
 
 
 def set_up_oracle(project: Project, name: str | None, trust: bool | None) -> None:
-    """Runs none of the model's code, and changes the config last: a failure leaves the study as it was."""
+    """Fetches a model's weights, and edits the config so that its oracle uses them.
+
+    It runs none of the model's code, and edits last: a failure leaves the study as it was.
+    """
     config = load_config(project)
     name = _chosen(config, name)
     model = config.models[name]

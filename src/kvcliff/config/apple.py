@@ -36,10 +36,14 @@ def _settable(variables: dict[str, str]) -> dict[str, str]:
 
 
 class MacosOptions(Section):
+    """The keys of any target that runs the Swift runner."""
+
     runtime: Runtime = Runtime()
     frozen_after_s: float = Field(default=180, ge=2)  # without a heartbeat, or between two tokens
     env: Annotated[dict[str, str], AfterValidator(_settable)] = {}  # for the runner's process
 
 
 class IosOptions(MacosOptions):
+    """The keys of a target that runs it on a phone."""
+
     device: Line | None = None  # a label that `kvcliff setup` ties to a phone, or a model, name or UDID

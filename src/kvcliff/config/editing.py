@@ -18,7 +18,10 @@ Changes = Mapping[str, str | bool | None]
 
 
 def with_model_keys(project: Project, model: str, changes: Changes) -> tuple[str, Config]:
-    """The new text, and what it loads as. What it replaces is kept in a last comment. Writes nothing."""
+    """The config's text with these keys of a model set, and what it loads as. Writes nothing.
+
+    The text that it replaces is kept in a comment at the end.
+    """
     try:
         text = project.config.read_bytes().decode()
         for key, value in changes.items():

@@ -10,6 +10,8 @@ LinearLayer = Literal["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_p
 
 
 class ExportOptions(Section):
+    """How a model is exported to Core AI. docs/export.md describes each key."""
+
     dtype: Annotated[Literal["fp32", "fp16"], AnyCase] = "fp32"  # of activations, state and logits
     attention: Annotated[Literal["native", "fp32"], AnyCase] = "native"
     weights: Annotated[Literal["native", "int8", "int4"], AnyCase] = "native"  # whole numbers in blocks of 32

@@ -14,6 +14,7 @@ from kvcliff.pipeline.probing import TargetState
 
 
 def ready_target(lab: Lab, name: str) -> TargetState:
+    """The target's state if it is ready. Otherwise raises, with the exit status for the reason."""
     state = lab.target(name)
     if state.status != "ready":
         raise {"not-now": NotNow, "not-set-up": NotSetUp}.get(state.status, KvcliffError)(
@@ -24,6 +25,8 @@ def ready_target(lab: Lab, name: str) -> TargetState:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """What the user asked of `investigate`. None means that it is to be worked out."""
+
     model: str | None
     target: str | None
     prompt: str | None
@@ -37,6 +40,7 @@ class Options:
 
 
 def ask(lab: Lab, table: Table, options: Options) -> tuple[Subject, Question]:
+    """What to investigate and how, from the options, the config and the runs so far."""
     subject = choose_subject(lab.config, table.rows, options.model, options.target, options.prompt)
     target, model = ready_target(lab, subject.target), lab.model(subject.model)
     rows = [

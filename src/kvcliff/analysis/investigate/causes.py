@@ -11,6 +11,8 @@ Kind = Literal["size", "setting", "bundle", "other"]
 
 @dataclass(frozen=True)
 class CauseSpec:
+    """One possible cause, and the change to a run that takes it away."""
+
     name: str
     kind: Kind
     without: str = ""  # a run that lacks it, in words
@@ -44,4 +46,5 @@ CAUSE = {rival.name: rival for rival in CAUSES}
 
 
 def names_of(*kinds: Kind) -> tuple[str, ...]:
+    """The names of the causes of these kinds, in the order in which they are reported."""
     return tuple(rival.name for rival in CAUSES if rival.kind in kinds)

@@ -25,6 +25,7 @@ Document = dict[str, Any]
 
 
 def document_of(investigation: Investigation) -> Document:
+    """The diagnosis with its runs and what they ran on, as `--json` prints it."""
     diagnosis, evidence, target = investigation.diagnosis, investigation.evidence, investigation.target
     question, identity = diagnosis.question, investigation.target.identity
     assert identity
@@ -159,6 +160,7 @@ _ORDER = ("supported", "open", "excluded")
 
 
 def terminal_text(document: Document) -> str:
+    """A diagnosis as the command prints it."""
     lines = [f"{_title(document)}: {document['summary']}", *_remarks(document)]
     if document["complete"] and any(cause["runs"] for cause in document["causes"]):
         lines += ["", *(f"{c['status']:<10} {c['name']:<19} {c['why']}" for c in _causes(document))]
@@ -168,6 +170,7 @@ def terminal_text(document: Document) -> str:
 
 
 def markdown_text(document: Document) -> str:
+    """A diagnosis as a page, with its experiments."""
     build = (
         f"Evidence: {document['evidence']}. Device {document['device_model'] or document['device']}, "
         f"OS build {document['os_build']}, compiler {document['compiler']}, runtime {document['runtime']}. "
@@ -228,7 +231,7 @@ def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
 
 
 def store(project: Project, document: Document) -> Path:
-    """Under the hash of its content, and never replaced, so that two clones merge. Returns its page."""
+    """Writes a diagnosis under the hash of its content, so that clones merge. Returns its page."""
     names = [safe_name(document[name]) for name in ("model", "target", "axis", "os_build")]
     stem = project.results / "diagnosis" / "-".join([*names, key_of(document)[:12]])
     write_json(Path(f"{stem}.json"), document)

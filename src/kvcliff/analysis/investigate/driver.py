@@ -28,7 +28,7 @@ from kvcliff.pipeline.lab import Lab
 def attempts_of(
     cases: Mapping[Trial, Case], others: Iterable[Case], policy: Policy, also_bad: Collection[str]
 ) -> dict[Trial, list[Observation]]:
-    """Takes each attempt alone: repeats that give different garbage are still a repeatable fault.
+    """Judges each attempt alone, so that repeats with different garbage are still one fault.
 
     `others` are the same target's further cells, which the judge may use as controls.
     """
@@ -70,6 +70,8 @@ class Untestable(KvcliffError):
 
 
 class Investigation:
+    """One search on a real target: it runs the experiments asked for, and keeps their evidence."""
+
     def __init__(
         self,
         lab: Lab,
@@ -110,14 +112,17 @@ class Investigation:
         self._read_other_sizes()
 
     def run(self, announce: Callable[[Experiment], None]) -> None:
+        """Runs experiments until the diagnosis is final. `announce` is called before each new run."""
         while experiment := self._next():
             self._learn(experiment.trial, run=True, before_a_run=partial(announce, experiment))
 
     def seconds_per_run(self) -> float | None:
+        """The median time of this bundle's runs on the target, if it has any."""
         durations = [record.duration_s for case in self._others for record in case.records]
         return statistics.median(durations) if durations else None
 
     def model_name(self, trial: Trial) -> str:
+        """The name in the table of the model that a trial runs."""
         if trial.is_plain:
             return self.subject.model
         name = probe_name(self.model, trial.probe) if trial.probe else self.subject.model

@@ -41,6 +41,7 @@ def reproduce(book: EvidenceReader, asked: Question) -> Question:
 
 
 def check_good_end(book: EvidenceReader, question: Question) -> None:
+    """Raises `NoEdge` unless the good end passes."""
     end = question.at(question.good)
     fails = book.fails(end, "check the good end")
     if fails is None:
@@ -72,7 +73,7 @@ MOST_UNDECIDED = 6  # sizes that stay suspect, before a range is left as it is
 
 
 def find_edge(book: EvidenceReader, question: Question, *, keep_spare: int) -> Edge:
-    """Tries the predicted places while a whole bisection and `keep_spare` runs still fit."""
+    """Finds the edge: at the predicted places while runs are to spare, and then by bisection."""
     low, high = question.good, question.bad
     for place, purpose in _predictions(question):
         for size in (place, place - 1):
@@ -85,6 +86,7 @@ def find_edge(book: EvidenceReader, question: Question, *, keep_spare: int) -> E
 
 
 def bisect(book: EvidenceReader, question: Question, low: int, high: int) -> Edge:
+    """Narrows a passing and a failing size as far as it can, stepping round sizes that decide nothing."""
     undecided: list[int] = []
     while high - low > 1 and len(undecided) < MOST_UNDECIDED:
         if binds_coarsely(book, question):
@@ -151,7 +153,7 @@ def look_beyond(
 
 
 def lowest_edge(book: EvidenceReader, question: Question) -> Edge:
-    """A bisection finds any one edge of a fault that is not monotone. Looks for a lower one."""
+    """Looks below the edge that was found for another, as a fault that is not monotone may have."""
     first_bad = _edge_seen(book, question).first_bad
     for size in _spread(question.good, first_bad, SURVEY_STEPS):
         if book.fails(question.at(size), "look for a lower edge", retry=False):
@@ -164,11 +166,13 @@ def lowest_edge(book: EvidenceReader, question: Question) -> Edge:
 
 
 def results_by_size(book: EvidenceReader, question: Question) -> dict[int, bool]:
+    """Whether each decided size on the axis fails, smallest first."""
     sized = ((question.size_of(trial), fails) for trial, fails in book.results.items())
     return dict(sorted((size, fails) for size, fails in sized if size is not None))
 
 
 def describe_pattern(seen: dict[int, bool], first_bad: int) -> str:
+    """Words for a fault that is not monotone: where it fails, and any rule of alignment."""
     stretches = [
         f"{'fails' if fails else 'passes'} at {', '.join(map(str, sizes))}"
         for fails, sizes in groupby(seen, seen.__getitem__)
@@ -186,8 +190,8 @@ def describe_pattern(seen: dict[int, bool], first_bad: int) -> str:
     return text
 
 
-def _edge_seen(book: EvidenceReader, question: Question) -> Edge:
-    seen = results_by_size(book, question)
+def _edge_seen(reader: EvidenceReader, question: Question) -> Edge:
+    seen = results_by_size(reader, question)
     first_bad = min(size for size, fails in seen.items() if fails and size > question.good)
     return Edge(max(size for size, fails in seen.items() if not fails and size < first_bad), first_bad)
 
@@ -198,14 +202,14 @@ def _spread(low: int, high: int, steps: int) -> list[int]:
     return [roundest(start, end - 1) for start, end in pairwise(cuts) if start < end]
 
 
-def _checks(book: EvidenceReader, question: Question, edge: Edge) -> Iterator[tuple[int, str]]:
+def _checks(reader: EvidenceReader, question: Question, edge: Edge) -> Iterator[tuple[int, str]]:
     """The most telling first. Each is chosen after the one before it has run."""
 
     def above() -> list[int]:
-        return [size for size in results_by_size(book, question) if size >= edge.first_bad]
+        return [size for size in results_by_size(reader, question) if size >= edge.first_bad]
 
     far = min(question.largest, power_of_two_from(question.bad * 3 // 2))
-    coarse = binds_coarsely(book, question)
+    coarse = binds_coarsely(reader, question)
     if far > question.bad:
         yield far, "does a much larger size fail too?"
     odd = edge.first_bad + 1
@@ -218,21 +222,21 @@ def _checks(book: EvidenceReader, question: Question, edge: Edge) -> Iterator[tu
     small = power_of_two_from(small) if coarse else small | 1
     if small < question.good:
         yield small, "does a small size pass?"
-    while not coarse and (size := _in_widest_gap(book, question, edge, far)):
+    while not coarse and (size := _in_widest_gap(reader, question, edge, far)):
         yield size, "is there a band that passes?" if size > edge.first_bad else "is there a band that fails?"
 
 
-def _in_widest_gap(book: EvidenceReader, question: Question, edge: Edge, far: int) -> int | None:
+def _in_widest_gap(reader: EvidenceReader, question: Question, edge: Edge, far: int) -> int | None:
     def weight(gap: tuple[int, int]) -> float:
         low, high = gap
         return (high - low) / (16 if low >= question.bad else 1)  # the range asked about matters most
 
-    tried = {question.size_of(trial) or 0 for trial in book.purposes}
+    tried = {question.size_of(trial) or 0 for trial in reader.purposes}
     sizes = sorted(size for size in tried if question.good <= size <= far)
     outside_edge = (gap for gap in pairwise(sizes) if gap[1] <= edge.last_good or gap[0] >= edge.first_bad)
     gaps = [(low, high) for low, high in outside_edge if high - low > 1]
     # Only runs that should fail can show that the fault is flaky, so they get at least half.
-    results = list(results_by_size(book, question).values())
+    results = list(results_by_size(reader, question).values())
     if results.count(True) <= results.count(False):
         gaps = [gap for gap in gaps if gap[0] >= edge.first_bad] or gaps
     if not gaps:

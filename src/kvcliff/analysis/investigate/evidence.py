@@ -15,7 +15,7 @@ Outcome = Literal["good", "bad", "unbound", "lost", "unclear"]
 
 @dataclass(frozen=True)
 class Shape:
-    """Of the key state, [layers, 1, kv_heads, capacity, head_dim]. The value state is the same."""
+    """The shape of a model's key state, [layers, 1, kv_heads, n, head_dim], and so of its value state."""
 
     layers: int
     kv_heads: int
@@ -37,6 +37,8 @@ class Shape:
 
 @dataclass(frozen=True)
 class Trial:
+    """One cell of the search: its settings, and which model it runs."""
+
     settings: Settings
     probe: Shape | None = None  # a generated model of this shape, in place of the one under study
     rebuilt: str | None = None  # the cause that its bundle is built without
@@ -47,6 +49,7 @@ class Trial:
         return not (self.probe or self.rebuilt)
 
     def but(self, **changes: object) -> "Trial":
+        """The same trial with these settings changed."""
         return replace(self, settings=self.settings.model_copy(update=changes))
 
     def __str__(self) -> str:
@@ -56,6 +59,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Observation:
+    """What one attempt of a trial showed."""
+
     outcome: Outcome
     verdict: str = ""
     remark: str = ""
@@ -82,6 +87,7 @@ Observations = Mapping[Trial, Sequence[Observation]]  # oldest attempt first
 
 
 def describe(settings: Settings) -> str:
+    """A cell's settings in a few words, without those that are as usual."""
     parts = [
         f"{settings.strategy} {settings.capacity}",
         f"filled to {settings.fill}" if settings.fill else "",
@@ -94,6 +100,8 @@ def describe(settings: Settings) -> str:
 
 
 class Needed(Exception):
+    """The search cannot go on until this experiment has run."""
+
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
 
@@ -106,7 +114,10 @@ class Disagreement(Exception):
 
 
 class EvidenceReader:
-    """Takes attempts oldest first and only as far as asked, so a search retraces its own steps."""
+    """Answers the search's questions from the attempts so far, and raises `Needed` for more.
+
+    It takes attempts oldest first and only as far as asked, so a search retraces its own steps.
+    """
 
     def __init__(self, evidence: Observations, budget: int, abilities: Abilities | None = None) -> None:
         self.evidence = evidence
@@ -123,6 +134,7 @@ class EvidenceReader:
         return self.budget - sum(self._used.values())
 
     def attempts(self, trial: Trial) -> Sequence[Observation]:
+        """A trial's attempts, oldest first, as the search may use them."""
         if lacking := self._abilities.lacking(trial.settings):
             return [Observation("unbound", "not-run", f"the runner does not declare {lacking}")]
         attempts = self.evidence.get(trial, ())
@@ -132,7 +144,7 @@ class EvidenceReader:
         return attempts
 
     def fails(self, trial: Trial, purpose: str, *, times: int = 1, retry: bool = True) -> bool | None:
-        """None if the trial cannot be decided that many times. A refusal gets one more try."""
+        """Whether the trial fails, `times` times over; None if undecided. A refusal is tried again."""
         if lacking := self._abilities.lacking(trial.settings):
             self.not_asked[lacking] = None
             return None
@@ -154,21 +166,24 @@ class EvidenceReader:
         return None
 
     def passes(self, trial: Trial, purpose: str, *, times: int = 1) -> bool:
+        """Whether the trial is decided, `times` times over, and passes."""
         return self.fails(trial, purpose, times=times) is False
 
     def repeat_with_spare_runs(self, trials: Sequence[Trial], up_to: int) -> None:
+        """Repeats the trials in turn, while the budget lasts."""
         for times in range(2, up_to + 1):
             for trial in trials:
                 if self.spare > 0 and self._used[trial] < times:
                     self.fails(trial, "confirm the cause", times=times, retry=False)
 
     def check_agreement(self) -> None:
-        """Over all attempts, those that the matrix or `kvcliff rerun` added included."""
+        """Raises `Disagreement` if a trial has both passed and failed, whoever ran it."""
         for trial in self.purposes:
             if self.count(trial, "good") and self.count(trial, "bad"):
                 raise Disagreement(trial)
 
     def count(self, trial: Trial, outcome: str) -> int:
+        """How many of a trial's attempts had this outcome."""
         return sum(attempt.outcome == outcome for attempt in self.attempts(trial))
 
     def only_died(self, trial: Trial) -> bool:

@@ -15,7 +15,10 @@ CONDITIONS: tuple[Cause, ...] = tuple(sorted(names_of("setting"), key=lambda nam
 
 
 def paired_cells(book: EvidenceReader, question: Question) -> Findings:
-    """The last trial of a `supported` finding is the paired cell, which passes."""
+    """Tries the failing cell without each setting that could be the cause.
+
+    The last trial of a `supported` finding is the paired cell, which passes.
+    """
     failing = question.at(question.bad)
     findings = excluded_by_failure(question, failing)
     if question.dynamic:
@@ -30,24 +33,24 @@ def paired_cells(book: EvidenceReader, question: Question) -> Findings:
     return findings
 
 
-def paired_finding(book: EvidenceReader, cause: Cause, failing: Trial, paired: Trial) -> CauseFinding:
+def paired_finding(reader: EvidenceReader, cause: Cause, failing: Trial, paired: Trial) -> CauseFinding:
     """Whether the fault needs `cause`, which `paired` alone lacks."""
     purpose = f"the paired cell for {cause}"
-    fails = book.fails(paired, purpose)
+    fails = reader.fails(paired, purpose)
     if fails is False:
-        fails = book.fails(paired, purpose, times=2)
+        fails = reader.fails(paired, purpose, times=2)
     if fails is None:
-        return CauseFinding("open", f"The paired cell {book.remark(paired)}.", (paired,))
+        return CauseFinding("open", f"The paired cell {reader.remark(paired)}.", (paired,))
     if not fails:
         return CauseFinding("supported", f"{failing} fails, and {paired} passes.", (failing, paired))
-    if book.may_be_another_fault(paired, failing):
+    if reader.may_be_another_fault(paired, failing):
         why = f"The paired cell ({paired}) crashed or hung, which may be another fault."
         return CauseFinding("open", why, (paired,))
     return CauseFinding("excluded", f"It fails with {CAUSE[cause].without}.", (paired,))
 
 
 def excluded_by_failure(question: Question, failing: Trial) -> Findings:
-    """One failure without a condition shows that the fault does not need it."""
+    """Excludes each setting that this failing trial already lacks."""
     lacking = {
         cause: CAUSE[cause].without for cause in CONDITIONS if failing.but(**CAUSE[cause].settings) == failing
     }
@@ -60,14 +63,15 @@ def excluded_by_failure(question: Question, failing: Trial) -> Findings:
     }
 
 
-def compare_bundles(book: EvidenceReader, question: Question) -> Findings:
-    return {each.cause: _compare(book, question, each) for each in question.rebuilds}
+def compare_bundles(reader: EvidenceReader, question: Question) -> Findings:
+    """Tries the failing cell on a bundle rebuilt without each cause that lies in the bundle."""
+    return {each.cause: _compare(reader, question, each) for each in question.rebuilds}
 
 
-def _compare(book: EvidenceReader, question: Question, rebuild: Rebuild) -> CauseFinding:
+def _compare(reader: EvidenceReader, question: Question, rebuild: Rebuild) -> CauseFinding:
     """On the model itself where it can be rebuilt, and else on a probe that has shown its edge."""
     rival, own = CAUSE[rebuild.cause], question.at(question.bad)
-    if rebuild.absent and rival.may_crash and any(each.was_cut_short for each in book.attempts(own)):
+    if rebuild.absent and rival.may_crash and any(each.was_cut_short for each in reader.attempts(own)):
         return CauseFinding(
             "open", f"It crashes or hangs with {rival.without}, but {rival.may_crash}.", (own,)
         )
@@ -75,13 +79,13 @@ def _compare(book: EvidenceReader, question: Question, rebuild: Rebuild) -> Caus
         return CauseFinding("excluded", f"It fails with {rival.without}.", (own,))
     failing = [own] if rebuild.of_model else []
     if rebuild.of_probe:
-        failing += book.reproducers[:1]
+        failing += reader.reproducers[:1]
     finding = CauseFinding("open", "Not tried.")
     for trial in failing:
         if trial.but(**rival.settings) != trial:  # the pair would differ in two things
             finding = CauseFinding("open", f"Not tried: {rival.without} cannot run as {trial}.")
             continue
-        finding = paired_finding(book, rival.name, trial, replace(trial, rebuilt=rival.name))
+        finding = paired_finding(reader, rival.name, trial, replace(trial, rebuilt=rival.name))
         if finding.status != "open":
             scope = " That is a probe with the same fault, not the model itself." if trial.probe else ""
             return replace(finding, why=finding.why + scope)
@@ -92,6 +96,7 @@ SIZE_CAUSES: tuple[Cause, ...] = names_of("size")
 
 
 def separate(book: EvidenceReader, question: Question, edge: Edge) -> Findings:
+    """Runs the experiments that tell the causes of a confirmed edge apart."""
     findings = paired_cells(book, question)
     needed = [cause for cause in CONDITIONS if findings[cause].status == "supported"]
     if needed:
@@ -106,10 +111,10 @@ def separate(book: EvidenceReader, question: Question, edge: Edge) -> Findings:
     return findings | compare_bundles(book, question)
 
 
-def settle(book: EvidenceReader, findings: Findings, passes: Trial, fails: Trial) -> Findings:
-    """Weighs the GPU's readings once every run is made, and takes back what a rival explains as well."""
+def settle(reader: EvidenceReader, findings: Findings, passes: Trial, fails: Trial) -> Findings:
+    """Adds the GPU's readings to the findings, and takes back what another cause explains as well."""
     by_ballast = findings["memory-pressure"]
-    findings = findings | {"memory-pressure": weigh_readings(book, by_ballast, passes, fails)}
+    findings = findings | {"memory-pressure": weigh_readings(reader, by_ballast, passes, fails)}
     if findings["memory-pressure"].status not in ("excluded", by_ballast.status):
         for cause in (*SIZE_CAUSES, *CONDITIONS):
             findings |= _withheld(findings, cause, unless="memory-pressure")
@@ -122,12 +127,12 @@ def settle(book: EvidenceReader, findings: Findings, passes: Trial, fails: Trial
 
 
 def _conditional(
-    book: EvidenceReader, question: Question, condition: Cause, finding: CauseFinding
+    reader: EvidenceReader, question: Question, condition: Cause, finding: CauseFinding
 ) -> Findings:
     """The changed setting cures the fault. It may only save memory, so it is retried with ballast."""
     paired = finding.trials[-1]
     copied = paired.settings.capacity // 2 if condition == "growth-copy" else 0
-    memory = try_with_ballast(book, question, paired, positions=copied)
+    memory = try_with_ballast(reader, question, paired, positions=copied)
     alone = (
         f"The same capacity, state and prompt pass in the paired cell ({paired}), so size alone is not it."
     )
@@ -136,14 +141,14 @@ def _conditional(
     if memory.status == "supported":
         why = f"{paired} fails as well, given ballast."
         findings[condition] = CauseFinding("excluded", why, memory.trials)
-    elif memory.status == "open" and (copied or book.results.get(memory.trials[-1])):
+    elif memory.status == "open" and (copied or reader.results.get(memory.trials[-1])):
         findings |= _withheld(findings, condition, unless="memory-pressure")
     return findings
 
 
-def _unconditional(book: EvidenceReader, question: Question, edge: Edge) -> Findings:
+def _unconditional(reader: EvidenceReader, question: Question, edge: Edge) -> Findings:
     sides = (question.at(edge.last_good), question.at(edge.first_bad))
-    memory = try_with_ballast(book, question, sides[0], positions=edge.first_bad - edge.last_good)
+    memory = try_with_ballast(reader, question, sides[0], positions=edge.first_bad - edge.last_good)
     findings: Findings = {"memory-pressure": memory}
     if memory.status == "supported":
         why = "The same capacity, state and prompt pass or fail with the memory that is free."
@@ -153,17 +158,17 @@ def _unconditional(book: EvidenceReader, question: Question, edge: Edge) -> Find
         why = f"The same prompt passes at {edge.last_good} and fails at {edge.first_bad}."
         findings |= {
             "filled-length": CauseFinding("excluded", why, sides),
-            **compare_probes(book, question, edge),
+            **compare_probes(reader, question, edge),
         }
     else:
-        findings |= _follows_fill(book, question, edge)
+        findings |= _follows_fill(reader, question, edge)
     if memory.status == "open":  # memory in use grows with the state, and with the filled part of it
         findings |= _withheld(findings, "state-size", unless="memory-pressure")
         findings |= _withheld(findings, "filled-length", unless="memory-pressure")
     return findings
 
 
-def _follows_fill(book: EvidenceReader, question: Question, edge: Edge) -> Findings:
+def _follows_fill(reader: EvidenceReader, question: Question, edge: Edge) -> Findings:
     passing, failing = question.at(edge.last_good), question.at(edge.first_bad)
     if question.dynamic:
         why = f"{edge.last_good} prompt tokens pass and {edge.first_bad} fail."
@@ -178,12 +183,12 @@ def _follows_fill(book: EvidenceReader, question: Question, edge: Edge) -> Findi
     other = roundest(needs, capacity - 1) if needs < capacity else 2 * capacity
     if other <= (question.context or other):
         elsewhere = failing.but(capacity=other)
-        fails = book.fails(elsewhere, "does the same prompt fail at another capacity?")
+        fails = reader.fails(elsewhere, "does the same prompt fail at another capacity?")
         if fails is False:
-            book.fails(elsewhere, "confirm the cause", times=3)
+            reader.fails(elsewhere, "confirm the cause", times=3)
             why += f" But {edge.first_bad} pass in a cache of {other}, so the capacity matters too."
             return dict.fromkeys(SIZE_CAUSES, CauseFinding("open", why, (*trials, elsewhere)))
-        if fails and not book.may_be_another_fault(elsewhere, failing):
+        if fails and not reader.may_be_another_fault(elsewhere, failing):
             why += f" They fail in a cache of {other} too."
             trials.append(elsewhere)
     return {

@@ -7,7 +7,7 @@ from kvcliff.analysis.investigate.causes import names_of
 from kvcliff.analysis.investigate.evidence import Experiment, Trial
 from kvcliff.analysis.investigate.question import Question
 
-Cause = str  # a name in rivals.py
+Cause = str  # a name in causes.py
 CAUSES: tuple[Cause, ...] = names_of("size", "setting", "other")  # those that any model can have
 
 CauseStatus = Literal["supported", "excluded", "open"]
@@ -15,6 +15,8 @@ CauseStatus = Literal["supported", "excluded", "open"]
 
 @dataclass(frozen=True)
 class CauseFinding:
+    """What is known of one cause, why, and the trials that show it."""
+
     status: CauseStatus
     why: str
     trials: tuple[Trial, ...] = ()
@@ -26,11 +28,14 @@ UNTRIED = CauseFinding("open", "No experiment separated it.")
 
 
 def untried(question: Question) -> Findings:
+    """Every cause that applies to the question, still open."""
     return dict.fromkeys([*CAUSES, *(each.cause for each in question.rebuilds)], UNTRIED)
 
 
 @dataclass(frozen=True)
 class Edge:
+    """The closest passing and failing sizes."""
+
     last_good: int
     first_bad: int
 
@@ -41,7 +46,7 @@ class Edge:
 
 @dataclass
 class Diagnosis:
-    """As far as the evidence goes. It is final when `next` is None."""
+    """The edge and its causes, as far as the evidence goes. It is final when `next` is None."""
 
     question: Question  # with the axis and the conditions under which the fault showed
     last_good: int | None = None
@@ -53,4 +58,5 @@ class Diagnosis:
     next: Experiment | None = None
 
     def named(self, status: CauseStatus) -> list[Cause]:
+        """The causes that have this status."""
         return [cause for cause, finding in self.causes.items() if finding.status == status]

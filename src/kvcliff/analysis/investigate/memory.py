@@ -19,8 +19,9 @@ UNKNOWN_BYTES_PER_POSITION = MIB  # more than the cache of any model that fits a
 def try_with_ballast(
     book: EvidenceReader, question: Question, passing: Trial, *, positions: int
 ) -> CauseFinding:
-    """`passing` holds at most `positions` fewer positions of state than a trial that fails.
+    """Tests `memory-pressure` by adding ballast to a trial that passes.
 
+    That trial holds at most `positions` fewer positions of state than one that fails.
     A large ballast that changes nothing excludes the cause. One that breaks the trial proves
     little, as it may bring on a second fault, so support needs a ballast as small as the gap.
     """
@@ -37,7 +38,7 @@ def try_with_ballast(
     small_fails = book.fails(small, "does a small ballast move it too?", retry=False)
     if small_fails and book.may_be_another_fault(small, question.at(question.bad)):
         return CauseFinding("open", f"{small} crashed or hung, which may be another fault.", (passing, small))
-    if small_fails and _holds(book, passing, small):
+    if small_fails and _is_repeatable(book, passing, small):
         why = f"{passing} passes, and fails with only {small_mib} MiB of ballast."
         return CauseFinding("supported", why, (passing, small))
     if large_fails is None:
@@ -46,12 +47,12 @@ def try_with_ballast(
     return CauseFinding("open", why, (passing, large))
 
 
-def _holds(book: EvidenceReader, passing: Trial, pressed: Trial) -> bool:
-    """A flaky trial that had only been lucky would look just like one that ballast broke."""
+def _is_repeatable(reader: EvidenceReader, passing: Trial, ballasted: Trial) -> bool:
+    """Whether both results repeat: a flaky trial would look just like one that ballast broke."""
     purpose = "confirm the cause"
-    if not (book.passes(passing, purpose, times=3) and book.fails(pressed, purpose, times=2)):
+    if not (reader.passes(passing, purpose, times=3) and reader.fails(ballasted, purpose, times=2)):
         return False
-    book.repeat_with_spare_runs([passing], up_to=4)
+    reader.repeat_with_spare_runs([passing], up_to=4)
     return True
 
 

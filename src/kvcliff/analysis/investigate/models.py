@@ -27,6 +27,7 @@ _INHERITED = {"python", *ExportOptions.model_fields} - {"min_capacity", "max_cap
 
 
 def state_shape(model: ResolvedModel, typed: str | None) -> Shape | None:
+    """The shape of the model's state: as `--state` gives it, or from its config.json if it can be."""
     element_bytes = 2 if _state_dtype(model) == "fp16" and model.is_core_ai else 4  # else an upper bound
     if typed is not None:
         numbers = re.fullmatch(r"\s*([1-9]\d{0,5})[x, ]+([1-9]\d{0,5})[x, ]+([1-9]\d{0,5})\s*", typed.lower())
@@ -50,12 +51,13 @@ def state_shape(model: ResolvedModel, typed: str | None) -> Shape | None:
 
 
 def probe_name(model: ResolvedModel, shape: Shape) -> str:
+    """The name in the table of the probe model with this shape."""
     form = "-coreai" if model.is_core_ai else ""
     return f"probe-{shape.layers}x{shape.kv_heads}x{shape.head_dim}-{_state_dtype(model)}{form}"
 
 
 def probe_for(model: ResolvedModel, shape: Shape, context: int) -> Model:
-    """A probe's config entry. It is exported and compiled just where `model` is, and in its form."""
+    """The config entry of a probe model that is exported and compiled just as `model` is."""
     dtype, bundle = _state_dtype(model), model.spec.bundle
     try:
         probe = SyntheticShape(
@@ -105,6 +107,8 @@ _LENGTH_KEYS = {"min_capacity", "max_capacity"}
 
 @dataclass(frozen=True)
 class Variants:
+    """The other builds of a model's bundle that can be tried on one target."""
+
     config: Config
     name: str
     model: ResolvedModel
@@ -112,7 +116,7 @@ class Variants:
     device_model: str
 
     def rebuilds(self) -> Iterator[Rebuild]:
-        """These causes lie in a device's compiler and engine, which the CPU runtime lacks."""
+        """How each cause in the bundle can be tried. None applies to the CPU runtime."""
         bundle = self.model.spec.bundle
         on_cpu = self.config.targets[self.target].runner_spec.computes_here
         if not (self.model.is_core_ai and bundle) or on_cpu:
@@ -136,6 +140,7 @@ class Variants:
                 yield Rebuild(rival.name, absent, bool(bundle.export), True, self._advice(rival))
 
     def rebuilt(self, spec: Model, cause: str, capacity: int) -> Model:
+        """The config entry of `spec` with its bundle built without `cause`."""
         rival = CAUSE[cause]
         assert spec.bundle
         keys = spec.bundle.model_dump(exclude_unset=True)
@@ -145,7 +150,7 @@ class Variants:
         return spec.model_copy(update={"bundle": Bundle.model_validate(keys | {rival.key: value})})
 
     def suffix(self, cause: str, capacity: int) -> str:
-        """For the name of the rebuilt model."""
+        """What a rebuilt model's name has after the name of the original."""
         rival = CAUSE[cause]
         value = capacity if rival.key == "fixed_capacity" else rival.value
         return "-".join(str(part) for part in (rival.key, value) if part)
@@ -189,6 +194,7 @@ class Variants:
 
 
 def variants_of(lab: Lab, subject: Subject) -> Variants:
+    """The builds that can be tried for this model on this target."""
     identity = lab.target(subject.target).identity
     device_model = identity.device_model if identity else ""
     return Variants(lab.config, subject.model, lab.model(subject.model), subject.target, device_model)

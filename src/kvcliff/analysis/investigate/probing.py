@@ -17,6 +17,7 @@ USUAL_HEAD_DIM = 64
 
 
 def compare_probes(book: EvidenceReader, question: Question, edge: Edge) -> Findings:
+    """Finds whether probe models have the model's edge at its capacity, or at its size of state."""
     before = set(book.purposes)
     findings = _same_edge(book, question, edge) or _scaled_edge(book, question, edge)
     if findings:
@@ -34,13 +35,13 @@ def compare_probes(book: EvidenceReader, question: Question, edge: Edge) -> Find
     return {"sequence-dimension": finding, "state-size": finding}
 
 
-def _same_edge(book: EvidenceReader, question: Question, edge: Edge) -> Findings:
+def _same_edge(reader: EvidenceReader, question: Question, edge: Edge) -> Findings:
     shapes = _contrasts(question, edge)
     trials: list[Trial] = []
     for shape in shapes:
         larger = question.shape is not None and shape.elements > question.shape.elements
         purpose = "is the edge the same for another state?"
-        if not _shows_edge(book, question, shape, edge, purpose, good_first=larger):
+        if not _shows_edge(reader, question, shape, edge, purpose, good_first=larger):
             return {}
         trials += [question.probe_at(shape, edge.last_good), question.probe_at(shape, edge.first_bad)]
     states = " and ".join(map(str, shapes))
@@ -51,10 +52,10 @@ def _same_edge(book: EvidenceReader, question: Question, edge: Edge) -> Findings
     }
 
 
-def _scaled_edge(book: EvidenceReader, question: Question, edge: Edge) -> Findings:
+def _scaled_edge(reader: EvidenceReader, question: Question, edge: Edge) -> Findings:
     for shape, scaled in _scalings(question, edge):
         passing, failing = (question.probe_at(shape, size) for size in (scaled.last_good, scaled.first_bad))
-        if _shows_edge(book, question, shape, scaled, "does the edge follow the size of the state?"):
+        if _shows_edge(reader, question, shape, scaled, "does the edge follow the size of the state?"):
             why = (
                 f"With the state {shape} in place of {question.shape}, a probe passes at {scaled.last_good} "
                 f"and fails at {scaled.first_bad}: the same number of elements, at another capacity."
@@ -63,13 +64,13 @@ def _scaled_edge(book: EvidenceReader, question: Question, edge: Edge) -> Findin
                 "state-size": CauseFinding("supported", why, (passing, failing)),
                 "sequence-dimension": CauseFinding("excluded", why, (passing, failing)),
             }
-        if book.results.get(failing) is False:  # as large a state does no harm
+        if reader.results.get(failing) is False:  # as large a state does no harm
             break
     return {}
 
 
 def _shows_edge(
-    book: EvidenceReader,
+    reader: EvidenceReader,
     question: Question,
     probe: Shape,
     edge: Edge,
@@ -81,7 +82,7 @@ def _shows_edge(
         return False
     sides = [(edge.first_bad, True), (edge.last_good, False)]
     return all(
-        book.fails(question.probe_at(probe, size), purpose) is expected
+        reader.fails(question.probe_at(probe, size), purpose) is expected
         for size, expected in (reversed(sides) if good_first else sides)
     )
 

@@ -28,6 +28,8 @@ class Rebuild:
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
+    """The range to search, the settings to search it under, and what the target can do."""
+
     axis: Axis
     good: int
     bad: int
@@ -43,9 +45,11 @@ class Question:
     rebuilds: tuple[Rebuild, ...] = ()
 
     def at(self, size: int) -> Trial:
+        """The trial of the model itself at this size on the axis."""
         return _along(self.base, self.axis, size)
 
     def probe_at(self, probe: Shape, capacity: int) -> Trial:
+        """The trial of a probe model at this capacity, with its own short prompt."""
         return Trial(self.at(capacity).but(fill=0).settings, probe)
 
     def size_of(self, trial: Trial) -> int | None:
@@ -54,6 +58,7 @@ class Question:
         return size if trial == self.at(size) else None
 
     def but(self, **changes: object) -> "Question":
+        """The same question with these settings changed in every trial."""
         return replace(self, base=self.base.model_copy(update=changes))
 
     @property
@@ -84,6 +89,8 @@ def _along(base: Settings, axis: Axis, size: int) -> Trial:
 
 @dataclass(frozen=True)
 class Subject:
+    """The model, target and prompt under investigation, by their names in the config."""
+
     model: str
     target: str
     prompt: str
@@ -91,6 +98,8 @@ class Subject:
 
 @dataclass(frozen=True)
 class Ends:
+    """The axis, and a passing and a failing size on it, from which the search starts."""
+
     axis: Axis
     good: int
     bad: int
@@ -100,12 +109,12 @@ class Ends:
 def choose_subject(
     config: Config, rows: Sequence[Row], model: str | None, target: str | None, prompt: str | None
 ) -> Subject:
-    """The one that fails on a current build; failing that, the only one that the matrix or config has."""
+    """The subject that fails on a current build, or else the only one in the matrix or the config."""
     if model and target and prompt:
         return Subject(model, target, prompt)
     failing = [
         Subject(str(row.model), str(row.target), str(row.prompt))
-        for row in sorted(filter(_fails, rows), key=_plainness)
+        for row in sorted(filter(_fails, rows), key=_clearest_failure_first)
         if row.model in config.models
         and row.prompt in config.prompts
         and (target or row.evidence == "measured")
@@ -129,9 +138,12 @@ def choose_subject(
 
 
 def choose_ends(rows: Sequence[Row], axis: Axis | None, good: int | None, bad: int | None) -> Ends:
-    """`rows` are the subject's. The matrix's come first, so an investigation's own runs change nothing."""
+    """The ends of the search, from the options or else from the subject's rows.
+
+    The matrix's rows come first, so an investigation's own runs change nothing.
+    """
     for pool in ([row for row in rows if row.current], rows):
-        failing = sorted(filter(_fails, pool), key=_plainness)
+        failing = sorted(filter(_fails, pool), key=_clearest_failure_first)
         if good is not None and bad is not None:
             return Ends(axis or "capacity", good, bad, _settings(failing[0]) if failing else None)
         for alike in (True, False):
@@ -170,7 +182,7 @@ def _passes(row: Row) -> bool:
     return row.current_build and row.proves_health
 
 
-def _plainness(row: Row) -> tuple[object, ...]:
+def _clearest_failure_first(row: Row) -> tuple[object, ...]:
     settings = _settings(row)
     silent = row.verdict in NO_OUTPUT
     return (

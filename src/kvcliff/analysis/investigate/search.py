@@ -46,78 +46,79 @@ def _usual_runs(question: Question) -> int:
 
 
 def advance(question: Question, evidence: Observations) -> Diagnosis:
-    book = EvidenceReader(evidence, _usual_runs(question), question.abilities)
+    """Replays the search over the evidence. The diagnosis names the next experiment, if one is needed."""
+    reader = EvidenceReader(evidence, _usual_runs(question), question.abilities)
     diagnosis = Diagnosis(question, causes=untried(question))
     try:
         try:
-            _search(book, diagnosis)
+            _search(reader, diagnosis)
         except Disagreement as found:
-            _conclude_flaky(book, diagnosis, found.trial)
+            _conclude_flaky(reader, diagnosis, found.trial)
     except Needed as needed:
         diagnosis.next = needed.experiment
-    diagnosis.trials = book.purposes
+    diagnosis.trials = reader.purposes
     if question.dynamic:
         diagnosis.notes.append("The target binds no capacity, so this speaks of positions only.")
-    if book.not_asked:
+    if reader.not_asked:
         diagnosis.notes.append(
-            f"Not asked for, as the runner does not declare them: {', '.join(book.not_asked)}."
+            f"Not asked for, as the runner does not declare them: {', '.join(reader.not_asked)}."
         )
     return diagnosis
 
 
-def _search(book: EvidenceReader, diagnosis: Diagnosis) -> None:
+def _search(reader: EvidenceReader, diagnosis: Diagnosis) -> None:
     """Fills in the diagnosis as it goes, so that an interrupted search claims only what it knows."""
     try:
-        question = diagnosis.question = reproduce(book, diagnosis.question)
-        check_good_end(book, question)
+        question = diagnosis.question = reproduce(reader, diagnosis.question)
+        check_good_end(reader, question)
     except NoEdge as why:
-        book.check_agreement()
+        reader.check_agreement()
         diagnosis.notes.append(str(why))
         return
     diagnosis.last_good, diagnosis.first_bad = question.good, question.bad
 
-    edge = find_edge(book, question, keep_spare=RUNS_TO_CONFIRM + RUNS_BEYOND + RUNS_FOR_CAUSES)
-    confirmed = _confirm(book, question, edge, times=2)
+    edge = find_edge(reader, question, keep_spare=RUNS_TO_CONFIRM + RUNS_BEYOND + RUNS_FOR_CAUSES)
+    confirmed = _confirm(reader, question, edge, times=2)
     diagnosis.last_good, diagnosis.first_bad = edge.last_good, edge.first_bad
     for_causes = RUNS_FOR_CAUSES + question.possible_rebuilds
-    monotone = look_beyond(book, question, edge, at_least=RUNS_BEYOND, keep_spare=for_causes + 1)
-    findings = separate(book, question, edge) if monotone and confirmed else {}
+    monotone = look_beyond(reader, question, edge, at_least=RUNS_BEYOND, keep_spare=for_causes + 1)
+    findings = separate(reader, question, edge) if monotone and confirmed else {}
     if findings and not _may_be_cured(findings):
-        monotone = look_beyond(book, question, edge, keep_spare=int(book.spare > 1))
+        monotone = look_beyond(reader, question, edge, keep_spare=int(reader.spare > 1))
     if not monotone:
-        edge = lowest_edge(book, question)
-        confirmed = _confirm(book, question, edge, times=3)
+        edge = lowest_edge(reader, question)
+        confirmed = _confirm(reader, question, edge, times=3)
         diagnosis.last_good, diagnosis.first_bad = edge.last_good, edge.first_bad
-        diagnosis.notes.append(describe_pattern(results_by_size(book, question), edge.first_bad))
-        book.budget += for_causes - book.spare
-        findings = separate(book, question, edge) if confirmed else {}
+        diagnosis.notes.append(describe_pattern(results_by_size(reader, question), edge.first_bad))
+        reader.budget += for_causes - reader.spare
+        findings = separate(reader, question, edge) if confirmed else {}
     if findings:
-        _repeat_what_claims_rest_on(book, question, edge, findings)
-        findings = settle(book, findings, question.at(edge.last_good), question.at(edge.first_bad)) | {
-            "nondeterminism": _repeatable(book)
+        _repeat_what_claims_rest_on(reader, question, edge, findings)
+        findings = settle(reader, findings, question.at(edge.last_good), question.at(edge.first_bad)) | {
+            "nondeterminism": _repeatable(reader)
         }
     else:
         diagnosis.notes.append("A repeat at the edge gave no evidence, so no cause was looked for.")
-    if monotone and not _fits_other_runs(book, question, edge):
+    if monotone and not _fits_other_runs(reader, question, edge):
         monotone = False
-        diagnosis.notes.append(describe_pattern(results_by_size(book, question), edge.first_bad))
+        diagnosis.notes.append(describe_pattern(results_by_size(reader, question), edge.first_bad))
     if not edge.exact:
-        diagnosis.notes.append(_why_inexact(book, question, edge))
-    book.check_agreement()
+        diagnosis.notes.append(_why_inexact(reader, question, edge))
+    reader.check_agreement()
     diagnosis.monotone = monotone
     diagnosis.causes |= findings
 
 
-def _fits_other_runs(book: EvidenceReader, question: Question, edge: Edge) -> bool:
+def _fits_other_runs(reader: EvidenceReader, question: Question, edge: Edge) -> bool:
     """Whether the sizes that only the matrix or an earlier search ran are on their side of the edge."""
     strays = [
         trial
-        for trial in book.evidence
+        for trial in reader.evidence
         if (size := question.size_of(trial)) is not None
-        and book.count(trial, "good" if size >= edge.first_bad else "bad")
+        and reader.count(trial, "good" if size >= edge.first_bad else "bad")
     ]
     for trial in strays:
-        book.fails(trial, "an earlier run breaks the pattern", retry=False)
+        reader.fails(trial, "an earlier run breaks the pattern", retry=False)
     return not strays
 
 
@@ -127,31 +128,35 @@ def _may_be_cured(findings: Findings) -> bool:
 
 
 def _repeat_what_claims_rest_on(
-    book: EvidenceReader, question: Question, edge: Edge, findings: Findings
+    reader: EvidenceReader, question: Question, edge: Edge, findings: Findings
 ) -> None:
     claimed = [trial for each in findings.values() if each.status == "supported" for trial in each.trials]
     trials = list(dict.fromkeys([*claimed, question.at(edge.last_good), question.at(edge.first_bad)]))
     # A flaky fault misleads by passing, so the passes come first.
-    passes, failures = ([each for each in trials if book.results[each] is kind] for kind in (False, True))
-    book.repeat_with_spare_runs(passes if _may_be_cured(findings) else passes + failures, up_to=MOST_REPEATS)
+    passes, failures = ([each for each in trials if reader.results[each] is kind] for kind in (False, True))
+    reader.repeat_with_spare_runs(
+        passes if _may_be_cured(findings) else passes + failures, up_to=MOST_REPEATS
+    )
 
 
-def _confirm(book: EvidenceReader, question: Question, edge: Edge, *, times: int) -> bool:
-    passes = book.passes(question.at(edge.last_good), "confirm the edge", times=times)
-    return bool(book.fails(question.at(edge.first_bad), "confirm the edge", times=times)) and passes
+def _confirm(reader: EvidenceReader, question: Question, edge: Edge, *, times: int) -> bool:
+    passes = reader.passes(question.at(edge.last_good), "confirm the edge", times=times)
+    return bool(reader.fails(question.at(edge.first_bad), "confirm the edge", times=times)) and passes
 
 
-def _why_inexact(book: EvidenceReader, question: Question, edge: Edge) -> str:
+def _why_inexact(reader: EvidenceReader, question: Question, edge: Edge) -> str:
     between = [
-        each for each in book.purposes if edge.last_good < (question.size_of(each) or 0) < edge.first_bad
+        each for each in reader.purposes if edge.last_good < (question.size_of(each) or 0) < edge.first_bad
     ]
-    because = f": {book.remark(between[-1])}" if between else ""
+    because = f": {reader.remark(between[-1])}" if between else ""
     return f"The edge lies between {edge.last_good} and {edge.first_bad}, and could not be narrowed{because}."
 
 
-def _repeatable(book: EvidenceReader) -> CauseFinding:
-    repeated = tuple(each for each in book.results if book.count(each, "good") + book.count(each, "bad") > 1)
-    failures = sum(book.count(trial, "bad") for trial in book.results)
+def _repeatable(reader: EvidenceReader) -> CauseFinding:
+    repeated = tuple(
+        each for each in reader.results if reader.count(each, "good") + reader.count(each, "bad") > 1
+    )
+    failures = sum(reader.count(trial, "bad") for trial in reader.results)
     why = (
         f"All {len(repeated)} repeated cells agree with themselves, and {failures} runs failed in all. "
         "So few runs can miss a fault that only now and then spares one."
@@ -159,22 +164,22 @@ def _repeatable(book: EvidenceReader) -> CauseFinding:
     return CauseFinding("excluded", why, repeated)
 
 
-def _conclude_flaky(book: EvidenceReader, diagnosis: Diagnosis, trial: Trial) -> None:
+def _conclude_flaky(reader: EvidenceReader, diagnosis: Diagnosis, trial: Trial) -> None:
     """A pass no longer shows that a size is good, so only claims that rest on failures remain."""
     question = diagnosis.question
-    failed, passed = book.count(trial, "bad"), book.count(trial, "good")
+    failed, passed = reader.count(trial, "bad"), reader.count(trial, "good")
     why = f"{trial} failed {failed} of {failed + passed} times."
     diagnosis.causes = untried(question) | {"nondeterminism": CauseFinding("supported", why, (trial,))}
     diagnosis.last_good = diagnosis.first_bad = diagnosis.monotone = None
     diagnosis.notes = ["Repeats disagree, so a size that passed may still be bad and the edge is not exact."]
-    if book.only_died(trial):
-        died = ", ".join(attempt.run_id for attempt in book.attempts(trial) if attempt.died)
+    if reader.only_died(trial):
+        died = ", ".join(attempt.run_id for attempt in reader.attempts(trial) if attempt.died)
         diagnosis.notes.append(
             f"A crash or a hang is evidence. If something else spoilt a run ({died}), "
             "set it aside with `kvcliff dismiss RUN_ID --why TEXT`."
         )
 
-    failures = [each for each in book.purposes if book.count(each, "bad")]
+    failures = [each for each in reader.purposes if reader.count(each, "bad")]
     for failure in failures:
         if failure.is_plain and failure.settings.ballast_mib == question.base.ballast_mib:
             diagnosis.causes |= excluded_by_failure(question, failure)
@@ -182,18 +187,21 @@ def _conclude_flaky(book: EvidenceReader, diagnosis: Diagnosis, trial: Trial) ->
     diagnosis.first_bad = min(sizes, default=None)
     try:
         good_end = question.at(question.good)
-        if question.good < min(sizes, default=0) and book.passes(
+        if question.good < min(sizes, default=0) and reader.passes(
             good_end, "check the good end", times=FLAKY_PASSES
         ):
             diagnosis.last_good = question.good
     except Disagreement:
         diagnosis.first_bad = question.good
     # An allocation near the limit can come and go, so the one trial is both sides of the edge.
-    diagnosis.causes = settle(book, diagnosis.causes, trial, trial)
+    diagnosis.causes = settle(reader, diagnosis.causes, trial, trial)
 
 
 def forecast(question: Question, evidence: Observations) -> list[Experiment]:
-    """Supposes that a trial repeats its last outcome, or else fails from the smallest size known to."""
+    """The experiments that are likely still to come.
+
+    It supposes that a trial repeats its last outcome, or else fails from the smallest size known to.
+    """
     supposed = {trial: list(attempts) for trial, attempts in evidence.items()}
     experiments = []
     while (diagnosis := advance(question, supposed)).next:

@@ -24,8 +24,10 @@ def middle(low: int, high: int) -> int:
 
 
 def power_of_two_from(size: int) -> int:
+    """The smallest power of two that is at least `size`."""
     return 1 << (size - 1).bit_length()
 
 
 def powers_of_two(first: int, last: int) -> list[int]:
+    """The powers of two from `first` to `last`, both included."""
     return [1 << bits for bits in range((first - 1).bit_length(), last.bit_length())]

@@ -20,7 +20,7 @@ def models_sent_to_engine(config: Config) -> set[str]:
 
 
 def fitted_to_engine(spec: Model) -> Model:
-    """With `pad: true`, if it is an export that the engine can take and its entry leaves `pad` open."""
+    """The model with `pad: true`, if it is an fp16 export that leaves `pad` open."""
     bundle = spec.bundle
     if not (bundle and bundle.export and bundle.dtype == "fp16" and bundle.pad is None):
         return spec

@@ -21,6 +21,8 @@ _REMEDY = "Give it a ready bundle (`bundle: {repo: ...}` or `{dir: ...}`), or us
 
 @dataclass(frozen=True)
 class Architecture:
+    """The sizes and constants of a Llama model that its graph is built from."""
+
     vocab_size: int
     hidden_size: int
     mlp_size: int
@@ -38,10 +40,12 @@ class Architecture:
     rope_base: float | None = None  # None where the frequencies are scaled
 
     def state_shape(self, capacity: int) -> tuple[int, ...]:
+        """The shape of the key state, and of the value state, before any padding."""
         return (self.blocks * self.loops, 1, self.kv_heads, capacity, self.head_dim)
 
 
 def read_architecture(config: dict[str, Any]) -> Architecture:
+    """Reads a config.json. If the exporter cannot follow it, the error names the key."""
     try:
         return _read(config)
     except KeyError as error:

@@ -16,7 +16,7 @@ Store = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class Attention(nn.Module):
-    """For one token."""
+    """Attention for one new token over the cache."""
 
     def __init__(self, architecture: Architecture, in_fp32: bool, form: Form = PLAIN) -> None:
         super().__init__()
@@ -38,7 +38,7 @@ class Attention(nn.Module):
         positions: Tensor | None = None,
         store: Store | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The last slots of `keys` and `values` are the new tokens'. Returns the output and those slots."""
+        """The layer's output, and the new keys and values, which take the cache's last slots."""
         query = self._padded(self._rotated(self._split(self.q_proj(hidden)), cos, sin, positions))
         key = self._padded(self._rotated(self._split(self.k_proj(hidden)), cos, sin, positions))
         value = self._padded(self._split(self.v_proj(hidden)))
@@ -75,7 +75,7 @@ class Attention(nn.Module):
 
 
 class CausalAttention(Attention):
-    """For any number of tokens, each of which sees only those before it."""
+    """Attention for any number of new tokens, each of which sees only those before it."""
 
     def _split(self, projected: Tensor) -> Tensor:
         heads = projected.shape[2] // self.head_dim
@@ -94,7 +94,7 @@ class CausalAttention(Attention):
 
 
 class CompositeAttention(CausalAttention):
-    """A runtime may put kernels of its own in the place of these modules."""
+    """Attention through Core AI's named SDPA and RoPE, for which a runtime has its own kernels."""
 
     def __init__(self, architecture: Architecture, in_fp32: bool, form: Form = PLAIN) -> None:
         super().__init__(architecture, in_fp32, form)
@@ -113,6 +113,7 @@ class CompositeAttention(CausalAttention):
 
 
 def attention_in(form: Form) -> type[Attention]:
+    """The attention module that this form of graph needs."""
     if form.composite:
         return CompositeAttention
     return CausalAttention if form.dynamic_query else Attention

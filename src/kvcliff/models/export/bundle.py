@@ -20,10 +20,12 @@ _TOKENIZER_FILES = (
 
 
 def asset_name(model_name: str) -> str:
+    """A safe name for the folder of the model's asset."""
     return (re.sub(r"[^A-Za-z0-9_-]+", "_", model_name).strip("_-")[:80] or "model") + ".aimodel"
 
 
 def write_bundle_files(job: dict[str, Any], architecture: Architecture, folder: Path) -> None:
+    """Writes all of a bundle but its asset: metadata.json, config.json and the tokenizer."""
     source, options = Path(job["source"]), job["options"]
     form = Form.of(options)
     widths = {

@@ -31,6 +31,7 @@ _COMPOSITES = (
 
 
 def write_asset(source: Path, architecture: Architecture, options: dict[str, Any], asset: Path) -> None:
+    """Traces the checkpoint's decode step, converts it, and saves it as `asset`."""
     dtype, form = _DTYPES[options["dtype"]], Form.of(options)
     low, high = declared_range(architecture, options)
     step: torch.nn.Module = load_step(source, architecture, dtype, options["attention"] == "fp32", form)

@@ -18,17 +18,21 @@ from kvcliff.models.export.form import PLAIN, Form
 
 
 class TransposedLinear(nn.Module):
+    """A linear layer whose weight is stored the way the CPU runtime multiplies it."""
+
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
         self.weight = nn.Parameter(linear.weight.T.contiguous(), requires_grad=False)
         self.bias: Tensor | None = linear.bias
 
     def forward(self, hidden: Tensor) -> Tensor:
+        """The same product as the layer that it replaces."""
         product = hidden @ self.weight
         return product if self.bias is None else product + self.bias
 
 
 def transpose_weights(step: nn.Module) -> None:
+    """Replaces every linear layer of `step` with a `TransposedLinear`."""
     for name in [name for name, module in step.named_modules() if isinstance(module, nn.Linear)]:
         linear = step.get_submodule(name)
         assert isinstance(linear, nn.Linear)
@@ -39,18 +43,23 @@ POSITION_AXIS = 3  # of a state: [layers, 1, kv_heads, capacity, head_dim]
 
 
 class Norm(nn.Module):
+    """RMS normalisation in plain operations."""
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.empty(architecture.hidden_size))
         self.eps = architecture.norm_eps
 
     def forward(self, hidden: Tensor) -> Tensor:
+        """Normalises in fp32, and returns the input's type."""
         wide = hidden.float()  # the squares overflow fp16
         scale = torch.rsqrt((wide * wide).mean(-1, keepdim=True) + self.eps)
         return (wide * scale).to(hidden.dtype) * self.weight
 
 
 class Mlp(nn.Module):
+    """Llama's gated feed-forward block."""
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         outer, inner, bias = architecture.hidden_size, architecture.mlp_size, architecture.mlp_bias
@@ -59,11 +68,14 @@ class Mlp(nn.Module):
         self.down_proj = nn.Linear(inner, outer, bias)
 
     def forward(self, hidden: Tensor) -> Tensor:
+        """The block's output, before the residual is added."""
         output: Tensor = self.down_proj(nn.functional.silu(self.gate_proj(hidden)) * self.up_proj(hidden))
         return output
 
 
 class DecoderLayer(nn.Module):
+    """Attention and the feed-forward block, each behind a norm and with a residual."""
+
     def __init__(self, architecture: Architecture, attention_in_fp32: bool, form: Form = PLAIN) -> None:
         super().__init__()
         self.input_layernorm = _norm(architecture, form)
@@ -81,6 +93,7 @@ class DecoderLayer(nn.Module):
         positions: Tensor | None = None,
         store: Store | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
+        """The next hidden state, and this layer's new keys and values."""
         normed = self.input_layernorm(hidden)
         attended, key, value = self.self_attn(normed, cos, sin, keys, values, positions, store)
         hidden = hidden + attended
@@ -88,6 +101,8 @@ class DecoderLayer(nn.Module):
 
 
 class DecodeStep(nn.Module):
+    """The whole model as one step, which updates its two caches in place."""
+
     frequencies: Tensor
 
     def __init__(self, architecture: Architecture, attention_in_fp32: bool, form: Form = PLAIN) -> None:
@@ -106,7 +121,7 @@ class DecodeStep(nn.Module):
     def forward(
         self, input_ids: Tensor, position_ids: Tensor, key_cache: Tensor, value_cache: Tensor
     ) -> Tensor:
-        """`input_ids` is [1, q]. `position_ids` is [1, n], where n counts these q tokens too."""
+        """The logits for `input_ids` [1, q]. In `position_ids` [1, n], n counts these q too."""
         new, length = input_ids.shape[1], position_ids.shape[1]
         if self.padding:  # a GPU that leaves the logits unwritten can feed a padded id back
             input_ids = input_ids.clamp(max=self.vocab_size - 1)

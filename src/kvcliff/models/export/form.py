@@ -16,6 +16,8 @@ CHUNK_THRESHOLD = "COREAI_CHUNK_THRESHOLD"  # the most tokens that the engine re
 
 @dataclass(frozen=True)
 class Form:
+    """The export options that change the graph's operations or the shapes of its tensors."""
+
     composite: bool = False
     writes_per_layer: bool = False
     dynamic_query: bool = False
@@ -24,7 +26,7 @@ class Form:
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> Form:
-        """A job that an older release planned lacks these keys."""
+        """Reads it from a dump of `ExportOptions`. A key that is absent has its default."""
         return cls(
             composite=options.get("ops") == "composite",
             writes_per_layer=options.get("state_writes") == "per-layer",
@@ -34,12 +36,15 @@ class Form:
         )
 
     def logits_width(self, architecture: Architecture) -> int:
+        """The length of a row of logits: the vocabulary, with any padding."""
         return _rounded_up(architecture.vocab_size) if self.padded_logits else architecture.vocab_size
 
     def state_width(self, head_dim: int) -> int:
+        """The last dimension of a state: the head size, with any padding."""
         return _rounded_up(head_dim) if self.padded_states else head_dim
 
     def pads(self, architecture: Architecture) -> bool:
+        """Whether padding changes any shape of this model."""
         widths = (self.logits_width(architecture), self.state_width(architecture.head_dim))
         return widths != (architecture.vocab_size, architecture.head_dim)
 

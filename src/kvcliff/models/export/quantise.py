@@ -28,6 +28,7 @@ def with_quantised_weights(
 
 
 def with_int8_weights(step: torch.nn.Module, example: tuple[torch.Tensor, ...]) -> torch.nn.Module:
+    """Quantises every linear layer to int8."""
     return with_quantised_weights(step, example, "int8")
 
 

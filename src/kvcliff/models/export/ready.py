@@ -24,6 +24,8 @@ APPLES_FORM = {
 
 @dataclass(frozen=True)
 class ReadyForm:
+    """A ready-made bundle's form as export options. What it does not show is taken to be Apple's."""
+
     shown: dict[str, str]  # the options that the bundle itself gives away
 
     @property

@@ -30,6 +30,7 @@ def capacity_range(hf_config: dict[str, Any], options: ExportOptions) -> tuple[i
 
 
 def check_exportable(hf_config: dict[str, Any], options: ExportOptions) -> None:
+    """Raises, with the remedy, if this model cannot be exported with these options."""
     architecture = read_architecture(hf_config)
     low, high = capacity_range(hf_config, options)
     if high > architecture.context:

@@ -20,6 +20,7 @@ _HEAD, _EMBEDDING = "lm_head.weight", "embed_tokens.weight"
 def load_step(
     source: Path, architecture: Architecture, dtype: torch.dtype, attention_in_fp32: bool, form: Form = PLAIN
 ) -> DecodeStep:
+    """The decode step with the checkpoint's weights, every one of which must have its place."""
     with torch.device("meta"):
         step = DecodeStep(architecture, attention_in_fp32, form)
     tensors = {name: _converted(name, tensor, dtype) for name, tensor in _stored_tensors(source)}

@@ -34,7 +34,7 @@ def _require_libraries(options: dict[str, Any]) -> None:
 
 
 def export(job: dict[str, Any]) -> None:
-    """`out` appears whole or not at all."""
+    """Writes the job's bundle. Its folder appears whole or not at all."""
     source, out = Path(job["source"]), Path(job["out"])
     architecture = read_architecture(json.loads((source / "config.json").read_bytes()))
     _require_libraries(job["options"])

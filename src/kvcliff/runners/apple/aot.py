@@ -21,10 +21,12 @@ _ARCHITECTURES = {"iPhone18,1": "h18p", "iPhone19,2": "h19p"}
 
 
 def architecture_of(product_type: str) -> str | None:
+    """The compiler's name for a phone's chip, such as `h18p`, where it is known."""
     return _ARCHITECTURES.get(product_type)
 
 
 def compiler_version() -> str:
+    """The version of `coreai-build`, which is part of a compiled bundle's id."""
     try:
         return " ".join(output_of("xcrun", "coreai-build", "--version").split())
     except KvcliffError:
@@ -66,7 +68,7 @@ def compile_bundle(source: Path, out: Path, options: AheadOfTime) -> None:
 
 
 def unfit_for_mac(bundle: Path) -> str | None:
-    """An asset that was compiled for iOS can crash the whole Mac, so one of unknown origin is not tried."""
+    """Why a Mac must not load this bundle, if it must not: an asset compiled for iOS can crash it."""
     is_compiled = any(".aimodelc/" in name for name in file_sizes(bundle))
     if is_compiled and _compiled_for(bundle, "platform") != "macOS":
         return (
@@ -77,6 +79,7 @@ def unfit_for_mac(bundle: Path) -> str | None:
 
 
 def unfit_for_phone(bundle: Path, product_type: str) -> str | None:
+    """Why this phone cannot load the bundle's compiled asset, if it cannot."""
     if _compiled_for(bundle, "platform") == "macOS":
         return "The bundle was compiled for macOS. Compile it with `aot: {platform: iOS}`."
     built, needed = _compiled_for(bundle, "architecture"), _ARCHITECTURES.get(product_type)

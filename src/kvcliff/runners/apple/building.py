@@ -38,11 +38,12 @@ APP_NAME = "KVCliff"
 
 
 def app_id(team: str) -> str:
-    """The same for every runtime: the apps replace each other, and share the container with its bundles."""
+    """The app's default id. Every runtime's app has it, so they share one container and its bundles."""
     return f"dev.kvcliff.runner.t{team.lower()}"
 
 
 def project_spec(team: str, stamp: str, identifier: str | None = None) -> Json:
+    """The Xcode project of the phone's app, as XcodeGen reads it."""
     info = {
         "CFBundleDisplayName": "kvcliff",
         "CFBundleVersion": stamp,
@@ -73,6 +74,7 @@ _CURRENT = f"Set `runtime: {{revision: {DEFAULT_REVISION}}}`, with `guard: off` 
 
 
 def explain_failure(log: Path) -> str:
+    """A failed build's first errors, with the remedy where the cause is known."""
     text = log.read_text(encoding="utf-8", errors="replace")
     errors = list(dict.fromkeys(line.strip() for line in text.splitlines() if "error:" in line.lower()))
     remedy = _remedy(text, "\n".join(errors), log.with_name(f"{APP_NAME}.xcodeproj"))
@@ -139,6 +141,7 @@ _XCODE_PINS = f"{APP_NAME}.xcodeproj/project.xcworkspace/xcshareddata/swiftpm"
 
 
 def build_app(options: Json, team: str, udid: str, identifier: str | None = None) -> BuiltRunner:
+    """Builds and signs the phone's app against the target's runtime, and remembers the build."""
     if not shutil.which("xcodegen"):
         raise KvcliffError("Building the app needs XcodeGen. Install it with `brew install xcodegen`.")
 
@@ -160,6 +163,8 @@ def build_app(options: Json, team: str, udid: str, identifier: str | None = None
 
 
 def build_shell(options: Json) -> BuiltRunner:
+    """Builds the Mac's command-line runner against the target's runtime, and remembers the build."""
+
     def compile_shell(work: Path, stamp: str, out: Path) -> Path:
         swift = ("xcrun", "swift", "build", "-c", "release", "--package-path", str(work / "Runner"))
         pin_as_the_runtime_does(work / "coreai-models", work / "Runner")

@@ -22,6 +22,8 @@ RUNNER_VERSION = "1"
 
 @dataclass(frozen=True)
 class BuiltRunner:
+    """A runner that setup built: where it is, and what it was built from."""
+
     stamp: str  # new with each build; the app's CFBundleVersion
     product: str
     runtime: str  # with the commit that was compiled
@@ -45,6 +47,7 @@ class BuiltRunner:
 
 
 def build_folder(options: Json) -> Path:
+    """Where the runner for this kind of target and this runtime is kept."""
     runtime = RuntimeSource.of(options)
     source = [runtime.repo, runtime.revision] + ["guard off"] * (not runtime.guard)
     return state_folder() / str(options["runner"]) / key_of(source)
@@ -59,10 +62,12 @@ def on_earlier_default(options: Json) -> Json | None:
 
 
 def save_build(options: Json, build: BuiltRunner) -> None:
+    """Makes this build the one that the target's cells use."""
     write_json(build_folder(options) / "build.json", dataclasses.asdict(build))
 
 
 def load_build(options: Json) -> BuiltRunner:
+    """The target's runner. If it is missing or unusable, the error says to run setup."""
     require_xcrun()
     setup = f"Run `kvcliff setup {options['runner']}`."
     saved = read_object(build_folder(on_earlier_default(options) or options) / "build.json")

@@ -24,14 +24,14 @@ _CORE_AI_FROM = 27  # of Xcode, iOS and macOS
 
 
 def mac_checks(os_version: str | None = None) -> Json:
-    """Free space is given as a figure: only the study knows how much it needs."""
+    """Checks Xcode and macOS, and gives the free space for the study to judge."""
     folder = next(each for each in (state_folder(), *state_folder().parents) if each.exists())
     checks = [_xcode(), *([_system("macOS", os_version)] if os_version else [])]
     return {"checks": checks, "mac_free_bytes": shutil.disk_usage(folder).free}
 
 
 def phone_checks(options: Json, phone: Phone | None) -> Json:
-    """`phone` is None where it cannot be used now."""
+    """Checks the Mac's tools, the signing and the phone. `phone` is None if it cannot be used now."""
     build = None
     with contextlib.suppress(KvcliffError):
         build = load_build(options)

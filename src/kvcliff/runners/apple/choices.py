@@ -14,6 +14,7 @@ def _file() -> Path:
 
 
 def chosen_team() -> str | None:
+    """The team id of the last setup, if there was one."""
     team: str | None = dig(read_object(_file()), "team")
     return team
 
@@ -25,12 +26,13 @@ def wanted_phone(device: str | None) -> str | None:
 
 
 def chosen_app_id(team: str) -> str | None:
-    """An app id belongs to one team."""
+    """The `--app-id` that was given for this team, if any."""
     identifier: str | None = dig(read_object(_file()), f"app_ids.{team}")
     return identifier
 
 
 def remember(team: str, device: str | None, udid: str, app_id: str | None = None) -> None:
+    """Keeps a setup's answers beside those for other phones and teams."""
     phones, app_ids = (dig(read_object(_file()), key) or {} for key in ("phones", "app_ids"))
     write_json(
         _file(),

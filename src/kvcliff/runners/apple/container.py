@@ -17,11 +17,11 @@ from kvcliff.runners.sdk import Json
 
 _COPIES = 3
 _INSTALL_S = 60
-_LONG_S = 86400  # the caller's allowance ends a long transfer
+_LONG_S = 86400  # the caller's time budget ends a long transfer
 
 
 def install(phone: Phone, build: BuiltRunner) -> None:
-    """Installing keeps the container. Another runtime's app may have taken this one's place."""
+    """Installs this build unless the phone has it. The app's container is kept."""
 
     def is_installed() -> bool:
         apps = phone.call("info apps").get("apps", [])
@@ -38,6 +38,7 @@ def install(phone: Phone, build: BuiltRunner) -> None:
 
 
 def app_domain(build: BuiltRunner) -> list[str]:
+    """The devicectl options that name the app's container."""
     return ["--domain-type", "appDataContainer", "--domain-identifier", build.app_id]
 
 
@@ -74,12 +75,13 @@ def deliver(phone: Phone, build: BuiltRunner, request: Json) -> None:
 
 
 def sizes_in(listing: Json) -> dict[str, int]:
+    """The size of each file in one of devicectl's listings, by its path."""
     files = [each for each in listing.get("files", []) if not dig(each, "resources.isDirectory")]
     return {each["relativePath"]: dig(each, "metadata.size") for each in files}
 
 
 def fetch(phone: Phone, domain: Sequence[str], path: str) -> bytes | None:
-    """None where there is no such file."""
+    """The content of a file on the phone, or None if there is no such file."""
     with tempfile.TemporaryDirectory(prefix="kvcliff-") as folder:
         copy = Path(folder, "file")
         try:

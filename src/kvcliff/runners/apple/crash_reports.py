@@ -18,11 +18,14 @@ _NEWEST = 2  # of each kind; a name ends in its date
 
 @dataclass(frozen=True)
 class CrashReport:
+    """Why the app died, in a sentence, and the part of the report that is safe to keep."""
+
     cause: str
     excerpt: str
 
 
 def find_report(phone: Phone, pid: int) -> CrashReport | None:
+    """Looks for a process's crash or jetsam report among the phone's newest."""
     paths = [PurePosixPath(each) for each in sizes_in(phone.call("info files", *_DOMAIN))]
     for kind in (APP_NAME, "JetsamEvent"):
         named = sorted((each for each in paths if each.match(f"{kind}-*.ips")), key=lambda each: each.name)
@@ -34,7 +37,7 @@ def find_report(phone: Phone, pid: int) -> CrashReport | None:
 
 
 def read_report(content: bytes, pid: int) -> CrashReport | None:
-    """An .ips file is a line of JSON and then a JSON body. None if it is about another process."""
+    """Reads an .ips file, a line of JSON and then a JSON body. None if it is of another process."""
     try:
         body = json.loads(content.partition(b"\n")[2])
         return _jetsam(body, pid) if "processes" in body else _crash(body, pid)

@@ -21,6 +21,8 @@ _IN_TEXT = re.compile(r"\(([\w.]+) error (-?\d+)")
 
 
 class Failure(enum.Enum):
+    """The kinds of devicectl error, each with what the user should do."""
+
     LOCKED = "The iPhone is locked. Unlock it and run again."
     UNPLUGGED = "The iPhone is not connected. Plug it in, unlock it and run again."
     UNPAIRED = "The iPhone is not paired. Plug it in, tap Trust on it and run again."
@@ -55,13 +57,15 @@ _SIGNS: tuple[tuple[Failure, set[tuple[str, int]], str | None], ...] = (
 
 
 class DevicectlError(NotNow):
+    """A failed call of devicectl. It says nothing about a cell, so nothing is recorded."""
+
     def __init__(self, failure: Failure, detail: str = "") -> None:
         super().__init__(f"{detail} {failure.value}".strip())
         self.failure = failure
 
 
 def read_failure(answer: Json, said: str, private: Sequence[str]) -> DevicectlError:
-    """From the JSON answer, or where there is none from the text that devicectl printed."""
+    """Tells the kind of an error from devicectl's JSON answer, or else from what it printed."""
     causes = list(_causes(answer.get("error")))
     codes = {(cause.get("domain"), cause.get("code")) for cause in causes}
     codes |= {(domain, int(code)) for domain, code in _IN_TEXT.findall(said)}
@@ -91,7 +95,7 @@ _SHORTEST_TIMEOUT_S = 5  # devicectl rejects less
 
 
 def devicectl(verb: str, *arguments: str, timeout_s: float = 30, private: Sequence[str] = ()) -> Json:
-    """The answer's `result`. The `private` strings are kept out of an error's message."""
+    """Calls devicectl and returns its `result`. The `private` strings are kept out of any error."""
     seconds = max(_SHORTEST_TIMEOUT_S, int(timeout_s))
     with tempfile.TemporaryDirectory(prefix="kvcliff-") as folder:
         answer = Path(folder, "answer.json")
@@ -110,6 +114,7 @@ def devicectl(verb: str, *arguments: str, timeout_s: float = 30, private: Sequen
 
 
 def result_of(answer: Json, said: str = "", private: Sequence[str] = ()) -> Json:
+    """The `result` of a JSON answer. Raises the error that it holds instead, if any."""
     if dig(answer, "info.outcome") != "success":
         raise read_failure(answer, said, private)
     result: Json = answer.get("result") or {}
@@ -117,7 +122,7 @@ def result_of(answer: Json, said: str = "", private: Sequence[str] = ()) -> Json
 
 
 def read_object(path: Path) -> Json | None:
-    """None for a file that is absent or cut short."""
+    """The JSON object in a file, or None if the file is absent or cut short."""
     try:
         value = json.loads(path.read_bytes())
     except (OSError, ValueError):

@@ -22,6 +22,7 @@ _QUOTED = 140  # a record's message must hold two such quotes, and more
 
 
 def gpu_errors(log: str) -> list[str]:
+    """The first distinct lines about failed GPU work, assertions or memory."""
     lines = (line.strip()[:300] for line in log.splitlines() if _GPU_ERROR.search(line))
     return list(dict.fromkeys(lines))[:_KEPT]
 
@@ -47,8 +48,10 @@ def last_complaint(log: str) -> str:
 
 
 def ran_out_of_storage(log: str) -> bool:
+    """Whether the device's disk filled during the run."""
     return "No space left on device" in log
 
 
 def ran_in_background(log: str) -> bool:
+    """Whether iOS rejected GPU work because the app was not in front."""
     return "BackgroundExecutionNotPermitted" in log

@@ -26,6 +26,7 @@ def _listed_phone(options: Json) -> Phone:
 
 
 def probe(options: Json) -> Json:
+    """The identity of the phone and its runner, if the phone can be used now."""
     build = load_build(options)
     phone = require_usable(contact(_listed_phone(options)))
     return {
@@ -38,13 +39,14 @@ def probe(options: Json) -> Json:
 
 
 def run(options: Json, request: Json) -> Json:
-    allowance = TimeBudget(options["timeout_s"])
+    """Sends one cell to the phone, launches the app and waits for the result."""
+    budget = TimeBudget(options["timeout_s"])
     build = load_build(options)
     phone = _listed_phone(options)
     bundle = Path(request["bundle"])
     if reason := unfit_for_phone(bundle, phone.product_type) or unfit_for_build(bundle, build, "ios"):
         return refused(reason)
-    with allowance.preparing("Installing the runner and copying the bundle"):
+    with budget.preparing("Installing the runner and copying the bundle"):
         install(phone, build)
         deliver(phone, build, request)
     frozen_after_s = options["frozen_after_s"]
@@ -52,15 +54,16 @@ def run(options: Json, request: Json) -> Json:
         phone,
         build,
         request["run_id"],
-        allowance,
+        budget,
         frozen_after_s / 10,
         options.get("env"),
         engine_environment(bundle),
     )
-    return follow(app, request["run_id"], allowance, frozen_after_s)
+    return follow(app, request["run_id"], budget, frozen_after_s)
 
 
 def inspect(options: Json) -> Json:
+    """What `kvcliff doctor` shows of the phone, even one that is locked or not set up."""
     require_xcrun()
     phone = usable = problem = None
     try:

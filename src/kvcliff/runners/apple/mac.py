@@ -18,19 +18,24 @@ _HARDWARE = ("ioreg", "-rd1", "-c", "IOPlatformExpertDevice")
 
 
 def chip() -> str:
+    """This Mac's processor, such as `Apple M4 Max`."""
     return output_of("sysctl", "-n", "machdep.cpu.brand_string")
 
 
 def system(key: str) -> str:
+    """One field of `sw_vers`, such as `BuildVersion`."""
     return field_of(rf"^{key}:\s+(.+)", "sw_vers")
 
 
 def device_ids() -> Json:
+    """This Mac's id for the probe, and the names that must be kept out of records."""
     uuid, serial = (field_of(rf'"IOPlatform{key}" = "(.+)"', *_HARDWARE) for key in ("UUID", "SerialNumber"))
     return {"device": uuid, "private": [serial, socket.gethostname()]}
 
 
 class MacProcess:
+    """One run of the Swift runner on this Mac, with its files in `folder`."""
+
     stamp: str | None = None
 
     def __init__(
@@ -51,19 +56,23 @@ class MacProcess:
         )
 
     def read(self, name: str) -> bytes | None:
+        """One of the run's files, or None if it is not written yet."""
         path = self._folder / name
         return path.read_bytes() if path.exists() else None
 
     def is_alive(self) -> bool:
+        """Whether the process is still running."""
         return self._process.poll() is None
 
     def require_device(self) -> None:
-        """A Mac computes on behind a locked screen."""
+        """Does nothing: a Mac computes on behind a locked screen."""
 
     def cause_of_death(self) -> str:
+        """The signal or the exit status, as a sentence."""
         status = self._process.wait()
         return f"It was killed by signal {-status}." if status < 0 else f"It exited with status {status}."
 
     def stop(self) -> None:
+        """Kills the process and waits for it to go."""
         self._process.kill()
         self._process.wait()

@@ -20,6 +20,7 @@ from kvcliff.runners.sdk import Json, refused
 
 
 def probe(options: Json) -> Json:
+    """The identity of this Mac and its runner, which the selected Xcode must have built."""
     build = load_build(options)
     if change := xcode_change(options):
         raise NotNow(change)
@@ -28,12 +29,13 @@ def probe(options: Json) -> Json:
 
 
 def run(options: Json, request: Json) -> Json:
-    allowance = TimeBudget(options["timeout_s"])
+    """Runs one cell in a new process and waits for the result."""
+    budget = TimeBudget(options["timeout_s"])
     build = load_build(options)
     bundle = Path(request["bundle"])
     if reason := unfit_for_mac(bundle) or unfit_for_build(bundle, build, "macos"):
         return refused(reason)
-    with allowance.preparing("Copying the bundle"):
+    with budget.preparing("Copying the bundle"):
         bundle = without_links(bundle, request["bundle_id"])
     with tempfile.TemporaryDirectory(prefix="kvcliff-") as folder:
         process = mac.MacProcess(
@@ -43,10 +45,11 @@ def run(options: Json, request: Json) -> Json:
             options.get("env"),
             engine_environment(bundle),
         )
-        return follow(process, request["run_id"], allowance, options["frozen_after_s"])
+        return follow(process, request["run_id"], budget, options["frozen_after_s"])
 
 
 def inspect(options: Json) -> Json:
+    """What `kvcliff doctor` shows of this Mac, even if it is not set up."""
     require_xcrun()
     return {
         "device": mac.chip(),
@@ -58,6 +61,7 @@ def inspect(options: Json) -> Json:
 
 
 def setup(options: Json, answers: Json) -> Json:
+    """Builds the Mac's runner. It needs no answers."""
     require_xcrun()
     return {"done": f"built, with {build_shell(options).runtime}"}
 

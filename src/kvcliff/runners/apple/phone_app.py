@@ -22,6 +22,8 @@ _BUSY_S = 180  # a phone refuses launches for a while after an install
 
 
 class PhoneApp:
+    """One run of the app on a phone. Creating it launches the app."""
+
     def __init__(
         self,
         phone: Phone,
@@ -48,20 +50,23 @@ class PhoneApp:
         )
 
     def read(self, name: str) -> bytes | None:
+        """One of the run's files, copied from the phone, or None if it is not written yet."""
         return fetch(self._phone, app_domain(self._build), f"Documents/runs/{self._run_id}/{name}")
 
     def is_alive(self) -> bool:
+        """Whether the launched process is still in the phone's process list."""
         return any(
             each.get("processIdentifier") == self._pid and each.get("executable", "").endswith(f"/{APP_NAME}")
             for each in self._phone.call("info processes").get("runningProcesses", [])
         )
 
     def require_device(self) -> None:
+        """Raises if the phone has locked, which freezes or kills the app."""
         if self._phone.is_locked():
             raise DevicectlError(Failure.LOCKED)
 
     def cause_of_death(self) -> str:
-        """The phone takes some seconds to write a report."""
+        """What the crash report says. The phone takes some seconds to write one."""
         end = time.monotonic() + self._report_wait_s
         while not (report := find_report(self._phone, self._pid)):
             if time.monotonic() > end:
@@ -71,6 +76,7 @@ class PhoneApp:
         return report.cause
 
     def stop(self) -> None:
+        """Kills the app."""
         self._phone.call("process terminate", "--pid", str(self._pid), "--kill", timeout_s=10)
 
 

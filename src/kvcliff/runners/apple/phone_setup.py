@@ -17,6 +17,7 @@ from kvcliff.runners.sdk import Json
 
 
 def set_up_phone(options: Json, answers: Json) -> Json:
+    """Builds and installs the app, or returns the next question that the user must answer."""
     require_xcrun()
     selected_xcode()
     phones = list_phones()

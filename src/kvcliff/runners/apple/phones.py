@@ -14,6 +14,8 @@ from kvcliff.runners.sdk import Json
 
 @dataclass(frozen=True)
 class Phone:
+    """A phone as devicectl lists it."""
+
     udid: str
     identifier: str
     name: str
@@ -28,10 +30,12 @@ class Phone:
     locked: bool | None = None
 
     def answers_to(self, text: str) -> bool:
+        """Whether `text` is one of its ids, its name or its model, in any case."""
         names = (self.udid, self.identifier, self.name, self.product_type, self.model)
         return _plain(text) in map(_plain, names)
 
     def call(self, verb: str, *arguments: str, timeout_s: float = 30) -> Json:
+        """Calls `devicectl device VERB` on this phone."""
         return devicectl(
             f"device {verb}", "--device", self.udid, *arguments, timeout_s=timeout_s, private=self.private
         )
@@ -51,6 +55,7 @@ class Phone:
             pause = min(15, pause * 2)
 
     def is_locked(self) -> bool:
+        """Whether it needs its passcode now."""
         try:
             return bool(self.call("info lockState", timeout_s=20).get("passcodeRequired"))
         except DevicectlError as error:
@@ -63,16 +68,20 @@ class Phone:
 
 
 class SeveralPhones(NotNow):
+    """More than one phone fits the target, so the user must choose."""
+
     def __init__(self, phones: Sequence[Phone]) -> None:
         models = ", ".join(phone.model for phone in phones)
         super().__init__(f"There are several phones ({models}). Run `kvcliff setup ios` to choose one.")
 
 
 def list_phones() -> list[Phone]:
+    """The physical iOS devices that this Mac knows, connected or not."""
     return phones_in(devicectl("list devices", timeout_s=15))
 
 
 def phones_in(listing: Json) -> list[Phone]:
+    """The physical iOS devices in devicectl's list."""
     return [
         _phone(device)
         for device in listing.get("devices", [])
@@ -89,6 +98,7 @@ def candidates(phones: Sequence[Phone], wanted: str | None) -> list[Phone]:
 
 
 def choose(phones: Sequence[Phone], wanted: str | None) -> Phone:
+    """The one phone that answers to `wanted`. Raises if there is none, or more than one."""
     found = candidates(phones, wanted)
     if len(found) > 1:
         raise SeveralPhones(found)
@@ -110,6 +120,7 @@ def contact(phone: Phone) -> Phone:
 
 
 def require_usable(phone: Phone) -> Phone:
+    """The phone itself if it can run a cell now. Otherwise the error says what to do."""
     if phone.developer_mode is False:
         raise DevicectlError(Failure.DEVELOPER_MODE)
     if phone.locked:

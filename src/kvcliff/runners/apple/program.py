@@ -32,6 +32,8 @@ def serve_apple(
     inspect: Callable[[Json], Json],
     setup: Callable[[Json, Json], Json],
 ) -> None:
+    """The main function of an Apple runner: calls the function for the verb on the command line."""
+
     def run_or_wait(options: Json, request: Json) -> Json:
         try:
             return {"gpu": UNSEEN_GPU, **run(options, request)}

@@ -22,14 +22,14 @@ _LIFTED = 1 << 30  # past any context, with room to add to it
 
 
 def guard_cap(checkout: Path) -> int | None:
-    """None unless the source declares the cap once, as a plain number."""
+    """The guard's cap, or None unless the source declares it once, as a plain number."""
     found = _declarations(checkout)
     value = _PLAIN_VALUE.fullmatch(found[0][1][2]) if len(found) == 1 else None
     return int(value[1].replace(b"_", b"")) if value else None
 
 
 def lift_guard(checkout: Path, runtime: str) -> None:
-    """Stops at any doubt: a guard that stayed on would be filed as `guard off`."""
+    """Raises the cap in a checkout. Stops at any doubt, lest a guarded run be filed as `guard off`."""
     found = _declarations(checkout)
     if not found:
         raise KvcliffError(
@@ -60,13 +60,13 @@ _PINS = "Package.resolved"
 
 
 def pin_as_the_runtime_does(runtime: Path, root: Path) -> None:
-    """`root` is the folder from which the build tool reads its pins."""
+    """Copies the runtime's dependency pins to `root`, where the build tool reads them."""
     if (runtime / _PINS).is_file():
         write_atomic(root / _PINS, (runtime / _PINS).read_bytes())
 
 
 def resolved_versions(root: Path) -> dict[str, str]:
-    """By package. The build tool rewrites the pins where it had to choose others."""
+    """The version of each Swift package that a build used, from the pins that it left."""
     return {
         pin["identity"]: f"{dig(pin, 'state.version', 'state.branch') or 'commit'} ({commit[:12]})"
         for pin in dig(read_object(root / _PINS), "pins") or []
@@ -80,12 +80,15 @@ _GUARD_OFF = " with the guard off"
 
 @dataclass(frozen=True)
 class RuntimeSource:
+    """The git repository and revision of a runtime, and whether its guard stays on."""
+
     repo: str
     revision: str
     guard: bool = True
 
     @staticmethod
     def of(options: Json) -> RuntimeSource:
+        """Reads it from a target's options."""
         repo = options["runtime"]["repo"]
         if ":" not in repo:
             repo = str(Path(repo).expanduser().resolve())
@@ -105,7 +108,7 @@ class RuntimeSource:
         return "/".join(parts[-2:])
 
     def check_out(self, folder: Path) -> str:
-        """Returns the runtime as the target's identity names it. A branch may have moved since last time."""
+        """Fetches the revision into `folder`, and returns its name for the target's identity."""
         folder.mkdir(parents=True, exist_ok=True)
 
         def git(*arguments: str) -> str:
@@ -134,7 +137,7 @@ class RuntimeSource:
 
 
 def sampling_warning(runtime: str) -> str | None:
-    """For a runtime, as an identity names it, from before the fix of apple/coreai-models#121."""
+    """A warning if the runtime is a tag whose sampler garbles text, and otherwise None."""
     if not re.search(r" v?0\.(?:1\.\d+|2\.[0-2])-zoo \(", runtime):
         return None
     return (

@@ -10,11 +10,13 @@ from kvcliff.core.errors import KvcliffError, NotSetUp
 
 
 def require_xcrun() -> None:
+    """Raises "not set up" on a machine without Xcode's tools."""
     if not shutil.which("xcrun"):
         raise NotSetUp("It needs a Mac with Xcode 27. To drive one from here, add `host:` to the target.")
 
 
 def output_of(*command: str) -> str:
+    """What a command prints. If it fails, the error quotes the end of its complaint."""
     try:
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"
@@ -37,7 +39,7 @@ def field_of(pattern: str, *command: str) -> str:
 
 
 def selected_xcode() -> str:
-    """Such as `Xcode 27.0 (27A5194q)`."""
+    """The Xcode that `xcode-select` names, such as `Xcode 27.0 (27A5194q)`."""
     try:
         version, *_, build = field_of(r"^Xcode (.+\nBuild version .+)", "xcodebuild", "-version").split()
     except KvcliffError as error:

@@ -37,13 +37,24 @@ _LONG_WAIT_S = 60
 
 
 class Launched(Protocol):
+    """A runner that has been started, on a phone or on a Mac."""
+
     stamp: str | None  # the build that its heartbeat must name
 
-    def read(self, name: str) -> bytes | None: ...
-    def is_alive(self) -> bool: ...
-    def require_device(self) -> None: ...
-    def cause_of_death(self) -> str: ...
-    def stop(self) -> None: ...
+    def read(self, name: str) -> bytes | None:
+        """One of the run's files, or None if it is not written yet."""
+
+    def is_alive(self) -> bool:
+        """Whether its process still runs."""
+
+    def require_device(self) -> None:
+        """Raises if the device's state, such as a lock, explains a missing result."""
+
+    def cause_of_death(self) -> str:
+        """Why its process ended, as a sentence."""
+
+    def stop(self) -> None:
+        """Kills its process."""
 
 
 class NoResult(KvcliffError):
@@ -53,6 +64,8 @@ class NoResult(KvcliffError):
 
 
 class Hung(NoResult):
+    """The runner stopped making progress, or ran out of time."""
+
     exit_code = EXIT_HUNG
 
 
@@ -61,7 +74,7 @@ class _Died(Exception):
 
 
 def follow(runner: Launched, run_id: str, allowance: TimeBudget, frozen_after_s: float) -> Json:
-    """Prints the runner's log, and leaves no runner behind."""
+    """Waits for the runner's result, prints its log, and stops it if anything goes wrong."""
     watch = _Watch(runner, run_id, allowance, frozen_after_s)
     try:
         result = watch.until_result()
@@ -134,13 +147,13 @@ def _print_log(runner: Launched) -> str | None:
 
 
 class _Watch:
-    def __init__(self, runner: Launched, run_id: str, allowance: TimeBudget, frozen_after_s: float) -> None:
+    def __init__(self, runner: Launched, run_id: str, budget: TimeBudget, frozen_after_s: float) -> None:
         self._runner, self._run_id = runner, run_id
-        self._allowance, self._frozen_after_s = allowance, frozen_after_s
+        self._budget, self._frozen_after_s = budget, frozen_after_s
         self.beat: Json = {}
         self._progress: object = None
         self._misses = 0
-        self._progressed_at = self._began_at = allowance.used
+        self._progressed_at = self._began_at = budget.used
 
     @property
     def whereabouts(self) -> str:
@@ -152,11 +165,11 @@ class _Watch:
         return f"{seen}; Metal had held {peak >> 20} of {limit >> 20} MiB." if peak and limit else f"{seen}."
 
     def until_result(self) -> Json:
-        launched_at, hiccups = self._allowance.used, 0
+        launched_at, hiccups = self._budget.used, 0
         while True:
             # Quick for a short cell, and gentle on a phone that has a long one.
-            pause = min(5, 0.05 + (self._allowance.used - launched_at) / 5)
-            time.sleep(max(0.05, min(pause, self._allowance.to_finish)))
+            pause = min(5, 0.05 + (self._budget.used - launched_at) / 5)
+            time.sleep(max(0.05, min(pause, self._budget.to_finish)))
             try:
                 result, hiccups = self._poll(), 0
             except DevicectlError as error:
@@ -176,7 +189,7 @@ class _Watch:
         return value if isinstance(value, dict) and value.get("run_id") == self._run_id else None
 
     def _poll(self) -> Json | None:
-        asked_at = self._allowance.used
+        asked_at = self._budget.used
         earlier, self.beat = self.beat, self._own("heartbeat.json") or self.beat
         phase = self.beat.get("phase")
         if self.beat and self.beat.get("build") != self._runner.stamp:
@@ -200,13 +213,13 @@ class _Watch:
         # A compile or a long prefill shows nothing but the heartbeat. Decoding must show tokens.
         progress = (phase, self.beat.get("tokens" if phase == "decoding" else "beat"))
         if self.beat and progress != self._progress:
-            self._progress, self._progressed_at = progress, self._allowance.used
+            self._progress, self._progressed_at = progress, self._budget.used
         if phase == "cooling":
             self._began_at = now
-            if self._allowance.to_prepare < 0:
+            if self._budget.to_prepare < 0:
                 raise NotNow("The device is still hot. Let it cool for ten minutes and run again.")
         is_frozen = now - self._progressed_at > self._frozen_after_s
-        if not is_frozen and self._allowance.to_finish > 0:
+        if not is_frozen and self._budget.to_finish > 0:
             return
         if not self.beat:
             raise NotNow(
@@ -216,4 +229,4 @@ class _Watch:
             raise Hung(f"It made no progress for {self._frozen_after_s:g} s. Restart the device.")
         if self._began_at > _LONG_WAIT_S:
             raise NotNow("Copying and cooling left the cell too little of `timeout_s`. Run again.")
-        raise Hung(f"It did not finish within `timeout_s` ({self._allowance.timeout_s:g} s).")
+        raise Hung(f"It did not finish within `timeout_s` ({self._budget.timeout_s:g} s).")
