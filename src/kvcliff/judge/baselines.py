@@ -11,7 +11,7 @@ from kvcliff.judge.findings import Finding, name_symptom
 from kvcliff.judge.gaps import shared_prefix
 from kvcliff.judge.policy import Policy
 
-_CONTROLS = 8  # distinct outputs to compare with; more only where they are longer
+_BASELINES = 8  # distinct outputs to compare with; more only where they are longer
 
 
 @dataclass(slots=True)
@@ -26,47 +26,47 @@ class Output:
 
 
 def weigh_against_baselines(outputs: Sequence[Output], policy: Policy) -> None:
-    """Revises the findings of the greedy outputs of one target, build, bundle and prompt."""
+    """Revises the findings of the greedy outputs of one target, build, bundle, prompt and set of options."""
     if not any(output.finding.heeds_control for output in outputs):
         return
     ordered = sorted(outputs, key=lambda output: (output.size, -len(output.ids), output.ids))
     largest = ordered[-1].size
     largest_with = {output.ids: output.size for output in ordered}
-    controls: list[Output] = []
+    baselines: list[Output] = []
     for size, group in itertools.groupby(ordered, key=lambda output: output.size):
         peers = list(group)
         for output in peers:
             if output.finding.heeds_control:
                 output.finding = _weighed(
-                    output, controls, size < largest, largest_with[output.ids] > size, policy
+                    output, baselines, size < largest, largest_with[output.ids] > size, policy
                 )
         for output in peers:
-            if output.steady and output.finding.verdict in PASSING and _adds_to(controls, output):
-                controls.append(output)
+            if output.steady and output.finding.verdict in PASSING and _adds_to(baselines, output):
+                baselines.append(output)
 
 
-def _adds_to(controls: Sequence[Output], output: Output) -> bool:
-    if len(controls) >= _CONTROLS:
-        return all(len(output.ids) > len(control.ids) for control in controls)
-    return all(control.ids[: len(output.ids)] != output.ids for control in controls)
+def _adds_to(baselines: Sequence[Output], output: Output) -> bool:
+    if len(baselines) >= _BASELINES:
+        return all(len(output.ids) > len(baseline.ids) for baseline in baselines)
+    return all(baseline.ids[: len(output.ids)] != output.ids for baseline in baselines)
 
 
 def _weighed(
-    output: Output, controls: Sequence[Output], has_larger: bool, repeated: bool, policy: Policy
+    output: Output, baselines: Sequence[Output], has_larger: bool, repeated: bool, policy: Policy
 ) -> Finding:
     finding, ids = output.finding, output.ids
-    control = max(controls, key=lambda control: shared_prefix(ids, control.ids), default=None)
-    shared = shared_prefix(ids, control.ids) if control else 0
-    if control and shared < min(len(ids), len(control.ids)):
-        return _departed(output, control, shared, policy)
+    baseline = max(baselines, key=lambda baseline: shared_prefix(ids, baseline.ids), default=None)
+    shared = shared_prefix(ids, baseline.ids) if baseline else 0
+    if baseline and shared < min(len(ids), len(baseline.ids)):
+        return _departed(output, baseline, shared, policy)
     if not finding.needs_control:
         return finding
-    if control and shared >= finding.needs_control:
-        reason = f"{finding.reason}, and the run at capacity {control.size[0]} does the same"
+    if baseline and shared >= finding.needs_control:
+        reason = f"{finding.reason}, and the run at capacity {baseline.size[0]} does the same"
         return finding._replace(verdict=finding.if_cleared, reason=reason, onset=None)
     if has_larger:
         verdict = finding.if_cleared if finding.score or repeated else "plausible"
-        reason = f"{finding.reason}; as the run of smallest capacity, it is the control for the others"
+        reason = f"{finding.reason}; as the run of smallest capacity, it is the baseline for the others"
         return finding._replace(verdict=verdict, reason=reason, onset=None)
     remedy = "a sound run of this cell at a smaller capacity" + (
         "" if finding.score else ", or the source's weights,"
@@ -74,15 +74,15 @@ def _weighed(
     return finding._replace(reason=f"{finding.reason}; {remedy} would tell rounding from a fault")
 
 
-def _departed(output: Output, control: Output, at: int, policy: Policy) -> Finding:
+def _departed(output: Output, baseline: Output, at: int, policy: Policy) -> Finding:
     finding, case = output.finding, output.case
     model = case.model_facts
-    differs = f"from token {at} it differs from the same target's run at capacity {control.size[0]}"
+    differs = f"from token {at} it differs from the same target's run at capacity {baseline.size[0]}"
     finding = finding._replace(onset=at)
     if finding.score:
-        # A control that happened to meet no close call shows less noise than the model has.
+        # A baseline that happened to meet no close call shows less noise than the model has.
         floor = policy.limits(model.precision).window_gap / 2
-        limit = max(policy.control_factor * control.finding.worst_window, floor)
+        limit = max(policy.control_factor * baseline.finding.worst_window, floor)
         if finding.needs_control and finding.worst_window > limit:
             reason = f"{differs}, with gaps up to {finding.max_gap:.3g}, far above that run's"
             symptom = name_symptom(output.ids, at, finding.score, case)

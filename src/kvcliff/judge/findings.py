@@ -1,4 +1,4 @@
-"""What the oracle alone says of one output, before its length, capacity and control are weighed."""
+"""What the oracle alone says of one output, before its length, capacity and baseline are weighed."""
 
 from collections.abc import Sequence
 from statistics import fmean, median
@@ -27,8 +27,8 @@ class Finding(NamedTuple):
     mean_gap: float | None = None
     min_margin: float | None = None
     worst_window: float = 0.0  # the largest sum of excess gaps in one window
-    heeds_control: bool = False  # the oracle is too blunt here, so leaving the control is a sign
-    needs_control: int = 0  # a `suspect` is cleared by a control that shares this many tokens
+    heeds_control: bool = False  # the oracle is too blunt here, so leaving the baseline is a sign
+    needs_control: int = 0  # a `suspect` is cleared by a baseline that shares this many tokens
     if_cleared: Verdict = "drift"
 
 
@@ -68,7 +68,7 @@ def examine(ids: tuple[int, ...], case: Case, policy: Policy) -> Finding:
 def _naming_conventions(
     finding: Finding, ids: tuple[int, ...], score: Score, case: Case, policy: Policy
 ) -> Finding:
-    """Says which other LongRoPE conventions explain the output. No control then excuses it as rounding."""
+    """Says which other LongRoPE conventions explain the output. No baseline then excuses it as rounding."""
 
     def misfit(other: Score) -> int:
         if case.settings.temperature:

@@ -15,7 +15,7 @@ class Limits(BaseModel):
 
     model_config = _STRICT
 
-    noise_gap: Positive  # up to here a gap is rounding; above it, a control must share it
+    noise_gap: Positive  # up to here a gap is rounding; above it, a baseline must share it
     max_gap: Positive  # one gap above this is corrupt
     window_gap: Positive  # so are gaps that add up to more than this within one window
 
@@ -36,7 +36,7 @@ class Policy(BaseModel):
     int8: Limits = Limits(noise_gap=0.47, max_gap=0.71, window_gap=1.3)
     int4: Limits = Limits(noise_gap=0.47, max_gap=12, window_gap=39)
     window_tokens: int = Field(default=32, ge=1, le=4096)
-    control_factor: float = Field(default=3, gt=1)  # gaps this many times a control's are corrupt
+    control_factor: float = Field(default=3, gt=1)  # gaps this many times a baseline's are corrupt
     sampled_odds: float = Field(default=1e-7, gt=0, lt=1)  # a sample less likely than this is corrupt
     speed_factor: float = Field(default=4, gt=1)  # this many times the healthy speed is impossible
     near_tie: float = Field(default=0.05, ge=0, le=1)  # warn of a narrower margin between probabilities
