@@ -25,6 +25,8 @@ _MISS_ODDS = 0.05  # `fixed` needs so many passes that the old fault would hide 
 
 
 class NothingToCompare(KvcliffError):
+    """The ledger lacks the two builds that were asked for."""
+
     exit_code = 2  # 1 is a regression
 
 
@@ -72,6 +74,8 @@ class TargetBuild:
 
 @dataclass(frozen=True)
 class CellChange:
+    """One cell on two builds, and what the difference proves."""
+
     change: Change
     old: Row | None
     new: Row | None
@@ -82,6 +86,7 @@ class CellChange:
         return next(row for row in (self.new, self.old) if row)
 
     def document(self) -> dict[str, Any]:
+        """As it stands in `diff --json`."""
         return {
             **{name: getattr(self.row, name) for name in CELL_COLUMNS},
             "options": dict(self.row.option_set),
@@ -93,10 +98,13 @@ class CellChange:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Two builds, held against each other cell by cell."""
+
     old: TargetBuild
     new: TargetBuild
 
     def cells(self) -> Iterator[CellChange]:
+        """The change in every cell that ran on either build."""
         # A fault that comes and goes in one cell may have come by luck in the others.
         faulty = [row for row in self.old.rows.values() if row.shows_fault and not row.ballast_mib]
         rate = _rate(faulty) if faulty else 1.0
@@ -267,6 +275,7 @@ def compare(table: Table, old: str | None, new: str | None, target: str | None =
 
 
 def document(comparisons: Sequence[Comparison]) -> dict[str, Any]:
+    """The answer of `diff --json`: the cells by their change, and the builds compared."""
     answer: dict[str, Any] = {change: [] for change in CHANGES}
     for pair in comparisons:
         for cell in pair.cells():

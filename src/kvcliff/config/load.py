@@ -20,6 +20,7 @@ _ORIGIN_KEYS = {"repo", "dir", "export", "probe"}
 
 
 def load_config(project: Project) -> Config:
+    """The study's config, with variants expanded and every name checked."""
     document = _read(project)
     value = dict(document.value)
     for section in ("models", "targets"):

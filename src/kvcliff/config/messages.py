@@ -23,6 +23,7 @@ _SHAPES = {
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid choice, or lists them all."""
     known = {choice.lower(): choice for choice in choices}
     nearest = difflib.get_close_matches(word[:200].lower(), known, n=1, cutoff=0.5)
     if nearest:
@@ -89,6 +90,7 @@ def _problem(error: ErrorDetails, adapter: TypeAdapter[Any], value: Any, under: 
 def explain(
     failure: ValidationError, adapter: TypeAdapter[Any], value: Any, document: Document, under: Place = ()
 ) -> KvcliffError:
+    """The most useful of a validation's failures, with its line in the config."""
     # A misspelt key is also a missing one; the misspelling is the useful message.
     error = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
     return document.error((*under, *_place_in(value, error["loc"])), _problem(error, adapter, value, under))

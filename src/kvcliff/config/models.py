@@ -71,6 +71,8 @@ class Bundle(ExportOptions):
 
 
 class PublishedReference(Section):
+    """The oracle's tokens for one prompt, as someone else published them."""
+
     prompt_ids: list[TokenId] = Field(min_length=1)
     token_ids: list[TokenId] = Field(min_length=1)
     margins: list[Annotated[float, Field(ge=0, le=1)]]
@@ -90,6 +92,8 @@ class PublishedOracle(Section):
 
 
 class Model(Section):
+    """One entry of `models`: the weights that judge, and the bundle that runs."""
+
     source: Location | None = None
     bundle: Bundle | None = None
     precision: Annotated[Precision, AnyCase] = "int8"

@@ -71,6 +71,8 @@ class Claim(_Settings):
 
 
 class Report(Setup):
+    """One public source, and the runs that it describes."""
+
     source: Line  # whom to credit, and where to read it
     rows: list[Claim] = Field(min_length=1)
 

@@ -21,6 +21,8 @@ Some = Field(min_length=1)
 
 
 class Prompt(Section):
+    """What a cell asks the model."""
+
     text: str | None = Field(default=None, min_length=1)
     ids: list[TokenId] | None = Field(default=None, min_length=1)
     builtin: Literal["long"] | None = None
@@ -77,6 +79,8 @@ def _combinations(axes: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]
 
 
 class Config(Section):
+    """The whole of config.yaml, checked."""
+
     models: dict[Name, Model]
     prompts: dict[Name, Prompt]
     targets: dict[Name, Target]

@@ -24,6 +24,8 @@ Place = tuple[str | int, ...]
 
 @dataclass
 class Document:
+    """A YAML file's values, with the line of each key for error messages."""
+
     name: str
     value: Any = None
     lines: dict[Place, int] = field(default_factory=dict)
@@ -31,6 +33,7 @@ class Document:
     text: str = ""
 
     def error(self, place: Place, problem: str) -> KvcliffError:
+        """An error that names the file, the line and the key of a problem."""
         known = (place[:length] for length in range(len(place), 0, -1) if place[:length] in self.lines)
         nearest = next(known, None)
         line = f", line {self.lines[nearest]}" if nearest else ""
@@ -74,6 +77,7 @@ class Document:
             )
 
     def convert(self, node: yaml.Node, place: Place) -> Any:
+        """A node as plain lists, dicts and scalars, with its aliases and merges expanded."""
         self._nodes += 1
         if self._nodes > limits.CONFIG_NODES or len(place) > _MAX_DEPTH:
             raise self.error((), f"its aliases expand past the limit of {limits.CONFIG_NODES:,} values.")
@@ -163,6 +167,7 @@ def _hint(lines: list[str], index: int) -> str:
 
 
 def read_document(path: Path) -> Document:
+    """Parses a YAML file, or says where and how to mend it."""
     text = _text_of(path)
     document = Document(path.name, text=text)
     try:

@@ -32,10 +32,12 @@ class NotSetUp(KvcliffError):
 
 
 def is_disk_full(error: OSError) -> bool:
+    """Whether the disk, or the user's quota on it, has no room left."""
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def plain_message(error: OSError) -> str:
+    """A system error as a sentence that says what to do."""
     place = f" ({error.filename})" if error.filename else ""
     remedy = "Make room and run again" if is_disk_full(error) else "Fix that and run again"
     return f"{error.strerror or error}{place}. {remedy}."

@@ -6,6 +6,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Project:
+    """Where a study keeps each of its files."""
+
     root: Path = field(default_factory=Path.cwd)
     config_name: str = "config.yaml"
 
@@ -50,4 +52,5 @@ class Project:
         return self.root / Path(text).expanduser()
 
     def shown(self, path: Path) -> str:
+        """A path for a message: relative to the study, if it lies inside."""
         return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)

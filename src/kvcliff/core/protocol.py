@@ -93,6 +93,8 @@ class GpuUse(BaseModel):
 
 
 class Result(BaseModel):
+    """What `run` writes: the tokens, or why the runtime refused the cell."""
+
     protocol: Literal[1]
     run_id: str
     status: Literal["ok", "refused"]

@@ -26,6 +26,8 @@ _IDENTITY_WORDS = {
 
 
 class Frozen(BaseModel):
+    """The base of every stored value that never changes."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
@@ -69,6 +71,7 @@ class Identity(Frozen):
         return vars(self) | {"facts": ", ".join(f"{name} {value or 'none'}" for name, value in self.facts)}
 
     def with_facts(self, facts: Mapping[str, str]) -> "Identity":
+        """A copy with these facts in place of its own."""
         return self.model_copy(update={"facts": tuple(sorted(facts.items()))})
 
     def changes_since(self, old: "Identity") -> list[str]:
@@ -119,6 +122,8 @@ class ModelFacts(Frozen):
 
 
 class TargetFacts(Frozen):
+    """What judging needs to know of a target, kept so that a record outlives its config entry."""
+
     planted: bool = False  # its rows are never `measured`
     control: bool = False  # a planted fault: the run fails if it passes
     bandwidth_gb_s: float | None = None
@@ -129,6 +134,8 @@ class TargetFacts(Frozen):
 
 
 class Record(Frozen):
+    """One attempt at a cell: what was asked, of which build, and what came back."""
+
     format: int = RECORD_FORMAT
     run_id: str
     run_key: str
@@ -180,4 +187,5 @@ def cell_key(bundle_id: str, target: str, prompt_key: str, settings: Settings) -
 
 
 def run_key(cell: str, identity_key: str, repeat: int) -> str:
+    """Names one repeat of a cell on one build. A run whose key is in the ledger is done."""
     return key_of([cell, identity_key, repeat, PROTOCOL])

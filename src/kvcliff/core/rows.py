@@ -172,6 +172,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Table:
+    """Every row of a study, with the warnings that belong beside them."""
+
     entries: list[Entry]
     warnings: list[str] = field(default_factory=list)
     notices: dict[str, str] = field(default_factory=dict)  # by target: why its passes may be stale

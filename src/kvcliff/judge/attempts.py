@@ -31,6 +31,7 @@ _FAILURES = {
 
 
 def has_output(record: Record) -> bool:
+    """Whether the attempt ended well and gave at least one token."""
     return record.status == "ok" and bool(record.token_ids)
 
 

@@ -32,6 +32,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Judgement:
+    """One cell's verdict over all its attempts, with the figures behind it."""
+
     verdict: Verdict
     reason: str  # one sentence
     record: Record  # the attempt that the figures below describe

@@ -17,6 +17,8 @@ _MISFIT: dict[Verdict, int] = {"exact": 0, "plausible": 0, "drift": 1, "suspect"
 
 
 class Finding(NamedTuple):
+    """The verdict on one output's tokens, and whether a baseline may still change it."""
+
     verdict: Verdict
     reason: str  # a clause; the sentence is finished later
     first_divergence: int | None = None

@@ -37,6 +37,7 @@ def window_sums(values: Sequence[float], width: int) -> list[float]:
 
 
 def first_above(values: Sequence[float], limit: float, start: int = 0) -> int | None:
+    """The index of the first value over `limit`, from `start` on."""
     return next((at for at in range(max(start, 0), len(values)) if values[at] > limit), None)
 
 
@@ -47,6 +48,7 @@ def least_gap(margin: float) -> float:
 
 
 def shared_prefix(one: Sequence[int], other: Sequence[int]) -> int:
+    """How many leading tokens two outputs have in common."""
     length = min(len(one), len(other))
     if one[:length] == other[:length]:
         return length

@@ -49,5 +49,6 @@ class Policy(BaseModel):
         return value
 
     def limits(self, precision: Precision) -> Limits:
+        """The gaps that rounding at this precision can explain."""
         limits: Limits = getattr(self, precision)
         return limits

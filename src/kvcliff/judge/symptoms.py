@@ -17,6 +17,8 @@ _SOUP_TOKENS = 16
 
 
 class Sign(NamedTuple):
+    """A symptom, and the span of the output that shows it."""
+
     symptom: str
     start: int
     end: int

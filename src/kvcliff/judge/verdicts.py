@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
 
+from pydantic import BaseModel
+
 from kvcliff.core import proof
 from kvcliff.core.proof import PASSING, Attempt
-from kvcliff.core.records import Frozen
 from kvcliff.judge import attempts, speed
 from kvcliff.judge.baselines import Output, weigh_against_baselines
 from kvcliff.judge.case import Case, Judgement
@@ -45,7 +46,7 @@ def judge(cases: Sequence[Case], policy: Policy) -> list[Judgement]:
     return list(map(_judgement, cases, decided, alone, _agreements(cases, decided)))
 
 
-def _values(frozen: Frozen) -> Hashable:
+def _values(frozen: BaseModel) -> Hashable:
     """Several times faster to hash and compare than the model itself."""
     return tuple(vars(frozen).values())
 

@@ -25,6 +25,8 @@ from kvcliff.pipeline.spool import Spool, Ticket
 
 
 class RunTask(Frozen):
+    """All that one attempt needs, so that a job can make it without the config."""
+
     cell: Cell
     cell_key: str
     run_key: str
@@ -43,12 +45,15 @@ class RunTask(Frozen):
 
 
 class Filing(Frozen):
+    """Whether an attempt reached the ledger, and if not, why."""
+
     kind: Literal["recorded", "not-now", "changed"]
     message: str
     state: TargetState | None = None  # what the target has changed to
 
 
 def attempt(project: Project, task: RunTask) -> Filing:
+    """Runs a task under its device's lock, and files it if the target is still the same afterwards."""
     ledger, spool = Ledger(project.ledger), Spool(project.work / "spool" / task.run_key)
     waiting = f"Waiting for target {task.cell.target}: another run is using its device."
     with held(device_lock_path(task.lock or task.identity.device), waiting) as lock:

@@ -42,6 +42,7 @@ def _published(
 
 
 def published_references(model: StudyModel) -> Iterator[tuple[Ids, Reference]]:
+    """Each prompt that the model's published oracle covers, with its tokens."""
     for each in model.published.references if model.published else ():
         credit = model.published and model.published.credit
         reference = Reference(token_ids=tuple(each.token_ids), margins=tuple(each.margins), credit=credit)
@@ -122,6 +123,7 @@ def slots(snapshot: Snapshot, records: Sequence[Record], store: OracleStore) -> 
 
 
 def cases_of(snapshot: Snapshot, records: Sequence[Record], store: OracleStore) -> list[Case]:
+    """The cases of all slots that have a run that counts."""
     return [slot.case for slot in slots(snapshot, records, store) if slot.case]
 
 
@@ -182,6 +184,7 @@ def _model_of(snapshot: Snapshot, name: str, recorded: ModelFacts) -> tuple[Stud
 def score(
     project: Project, oracle: Oracle, snapshot: Snapshot, records: Sequence[Record], *, here: bool = False
 ) -> None:
+    """Has the oracle score whichever of these records it has not seen."""
     store = OracleStore(project.oracle)
     wanted = wanted_from(oracle.source.id, oracle.libraries_key, cases_of(snapshot, records, store), store)
     if wanted:

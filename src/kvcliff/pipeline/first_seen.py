@@ -15,6 +15,8 @@ from kvcliff.models.pins.stored import keep_pin, read_pin
 
 
 class Sighting(Frozen):
+    """The first time that some facts of a target were seen."""
+
     format: int = 1
     target: str
     build: str = ""  # the key of an identity without its facts; empty where the facts are the config's
@@ -24,19 +26,24 @@ class Sighting(Frozen):
 
 
 class FirstSeen(Frozen):
+    """All of a study's sightings."""
+
     sightings: tuple[Sighting, ...] = ()  # oldest first
 
     @classmethod
     def read(cls, project: Project) -> "FirstSeen":
+        """From the study's pins."""
         found = (read_pin(path, Sighting) for path in sorted(project.pins.glob("facts-*.json")))
         return cls(sightings=tuple(sorted(found, key=lambda each: each.seen)))
 
     def facts(self, target: str, identity: Identity | None) -> dict[str, str]:
+        """The first value seen of each fact, on this build of the target."""
         builds = ("", _build(identity))
         own = (each for each in reversed(self.sightings) if each.target == target and each.build in builds)
         return {name: value for each in own for name, value in each.facts.items()}
 
     def script(self, target: str) -> str:
+        """The first hash seen of the files that the target's `command` names."""
         return next((each.script for each in self.sightings if each.target == target and each.script), "")
 
     def completed(self, target: str, recorded: Identity) -> Identity:

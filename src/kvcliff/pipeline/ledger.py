@@ -20,6 +20,8 @@ DISMISSAL_SUFFIX = ".dismissal"
 
 
 class Dismissal(Frozen):
+    """Why one run does not count."""
+
     format: int = 1
     run_id: str
     why: str
@@ -27,22 +29,28 @@ class Dismissal(Frozen):
 
 
 class Ledger:
+    """A study's folder of records, logs and dismissals."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def path(self, record: Record) -> Path:
+        """Where a record lies. Its name shows its run key, so planning need not open it."""
         return self._shelf(record.target, record.run_key) / f"{record.run_key}.{record.run_id}.json"
 
     def log_path(self, record: Record) -> Path:
+        """Where a record's log lies: beside it."""
         return self.path(record).with_suffix(".log")
 
     def log(self, record: Record) -> str:
+        """A record's log, or nothing if the file is gone."""
         try:
             return self.log_path(record).read_text(encoding="utf-8", errors="replace")
         except FileNotFoundError:
             return ""
 
     def has(self, target: str, run_key: str) -> bool:
+        """Whether this run has an attempt that is not dismissed."""
         return bool(run_keys_in(path.name for path in self._shelf(target, run_key).glob(f"{run_key}.*")))
 
     def dismiss(self, record: Record, why: str) -> None:
@@ -104,6 +112,7 @@ def _read_dismissal(path: Path) -> Dismissal:
 
 
 def serialised(record: Record) -> str:
+    """A record as it is stored: a field to a line, and a checksum."""
     fields = record.model_dump(mode="json")
     fields["sha256"] = sha256_of(fields)
     lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items())
@@ -111,6 +120,7 @@ def serialised(record: Record) -> str:
 
 
 def read_record(path: Path) -> Record:
+    """The record in a file, unless it is damaged or from a newer kvcliff."""
     try:
         fields = json.loads(path.read_bytes())
         if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):

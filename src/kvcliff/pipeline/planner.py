@@ -39,6 +39,7 @@ def _about(subject: str) -> Iterator[None]:
 
 
 def unavailable(name: str, state: TargetState) -> str:
+    """Why a target cannot run cells now, in a sentence."""
     return f"Target {name} {_UNAVAILABLE[state.status]}. {state.message}"
 
 
@@ -58,11 +59,13 @@ class Planner:
         self._prompts: dict[tuple[str, str, int], tuple[tuple[int, ...], str]] = {}
 
     def target(self, name: str) -> TargetState:
+        """What the target's probe says. It is asked once."""
         _require("target", name, self.config.targets)
         self._probe([name])
         return self.states[name]
 
     def model(self, name: str, *, online: bool = True) -> ResolvedModel:
+        """The model with its source and bundle pinned. Without `online`, only pins on disk serve."""
         if name not in self.models:
             _require("model", name, self.model_specs)
             spec = self.model_specs[name]
@@ -76,6 +79,7 @@ class Planner:
         return self.models[name]
 
     def tokenizer(self, name: str) -> Tokenizer | None:
+        """The model's tokenizer, if it has one that loads."""
         if name not in self._tokenizers:
             model = self.model(name)
             found = Tokenizer.find(
@@ -86,6 +90,7 @@ class Planner:
         return self._tokenizers[name]
 
     def prompt_ids(self, cell: Cell) -> tuple[int, ...]:
+        """The ids that a cell sends, with its `fill`."""
         return self._prompt(cell)[0]
 
     def forget(self, name: str) -> None:
@@ -95,6 +100,7 @@ class Planner:
         self._prompts = {place: ids for place, ids in self._prompts.items() if name not in place[:2]}
 
     def snapshot(self, cells: Sequence[Cell]) -> Snapshot:
+        """Checks these cells, and gives each its key or the reason why it cannot run."""
         for cell in cells:  # what needs no probe and no network comes first
             _require("target", cell.target, self.config.targets)
             _require("prompt", cell.prompt, self.prompt_specs)
@@ -113,6 +119,7 @@ class Planner:
         )
 
     def whole_study(self) -> Snapshot:
+        """The snapshot of the matrix. Targets that only have old runs are probed too."""
         cells = self.config.cells()
         used = {cell.target for cell in cells}
         self._probe(

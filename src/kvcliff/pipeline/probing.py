@@ -17,6 +17,8 @@ from kvcliff.exchange.redact import redact, redact_version
 
 
 class TargetState(Frozen):
+    """Whether a target can run cells now, who it is and what its runner declares."""
+
     status: Literal["ready", "not-set-up", "not-now", "broken"]
     message: str = ""
     identity: Identity | None = None
@@ -28,6 +30,7 @@ class TargetState(Frozen):
 
 
 def probe_command(command: Sequence[str], cwd: Path, timeout_s: float) -> TargetState:
+    """Runs a runner's `probe`. Any failure becomes a state with a message, and never an error."""
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         try:
             ending = supervise(

@@ -15,6 +15,8 @@ SNAPSHOT_FORMAT = 1
 
 
 class StudyModel(Frozen):
+    """A model of the config, as far as the table needs it."""
+
     facts: ModelFacts | None = None  # None: never pinned, as no target of it is set up
     precision: Precision = "int8"
     bytes_per_token: float | None = None
@@ -23,18 +25,24 @@ class StudyModel(Frozen):
 
 
 class StudyTarget(Frozen):
+    """A target of the config, and what its probe said."""
+
     facts: TargetFacts
     state: TargetState | None = None  # None: not probed, as nothing uses it
     required: bool = False
 
 
 class StudyCell(Frozen):
+    """A cell of the matrix, and whether it can run."""
+
     cell: Cell
     key: str | None = None  # None: it cannot run here
     note: str = ""  # why it has not run
 
 
 class Snapshot(Frozen):
+    """The study as it was planned, from which the table can be made with no config or device."""
+
     format: int = SNAPSHOT_FORMAT
     models: dict[str, StudyModel]
     targets: dict[str, StudyTarget]
@@ -59,6 +67,7 @@ class Snapshot(Frozen):
 
 
 def read_snapshot(path: Path) -> Snapshot:
+    """The snapshot that the last run stored."""
     try:
         fields = json.loads(path.read_bytes().partition(b"\n")[0])
         if fields["format"] > SNAPSHOT_FORMAT:

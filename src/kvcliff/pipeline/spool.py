@@ -18,6 +18,8 @@ from kvcliff.core.records import Frozen
 
 
 class Ticket(Frozen):
+    """What is known of a run before its record exists."""
+
     run_id: str
     started: str
     bundle_sha256: str
@@ -26,6 +28,8 @@ class Ticket(Frozen):
 
 @dataclass(frozen=True)
 class Spool:
+    """The folder in which one run's request, result and log wait to be filed."""
+
     folder: Path
 
     @property
@@ -41,14 +45,17 @@ class Spool:
         return self.folder / "raw.log"
 
     def open(self, ticket: Ticket, request: Request) -> None:
+        """Starts afresh, with the request that the runner will read."""
         self.clear()
         write_atomic(self.request, request.model_dump_json(), durable=False)
         self.note(ticket)
 
     def note(self, ticket: Ticket) -> None:
+        """Stores the ticket, in place of an earlier one."""
         write_atomic(self.folder / "ticket.json", ticket.model_dump_json(), durable=False)
 
     def ticket(self) -> Ticket | None:
+        """The stored ticket, unless it is missing or was cut short."""
         try:
             return Ticket.model_validate_json((self.folder / "ticket.json").read_bytes())
         except (OSError, ValueError):
@@ -69,6 +76,7 @@ class Spool:
         return result if result.run_id == run_id else "wrote the result of another run"
 
     def read_log(self) -> str:
+        """The runner's output. Of a very long one, the head and the tail."""
         if not self.log.exists():
             return ""
         size, half = self.log.stat().st_size, limits.STORED_LOG_BYTES // 2
@@ -84,8 +92,10 @@ class Spool:
         return head.decode(errors="replace") + note + tail.decode(errors="replace")
 
     def set_aside(self, folder: Path) -> Path:
+        """Moves the files of a run that cannot be filed to where the user can read them."""
         folder.parent.mkdir(parents=True, exist_ok=True)
         return self.folder.rename(folder)
 
     def clear(self) -> None:
+        """Removes the run's files, once they are filed or worthless."""
         shutil.rmtree(self.folder, ignore_errors=True)

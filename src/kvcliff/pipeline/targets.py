@@ -51,12 +51,14 @@ def _script(project: Project, target: Target) -> str:
 
 
 def probe_targets(project: Project, targets: Mapping[str, Target]) -> dict[str, TargetState]:
+    """Probes several targets at once."""
     with ThreadPoolExecutor(max_workers=16) as pool:
         states = pool.map(lambda name: probe_target(project, name, targets[name]), targets)
         return dict(zip(targets, states, strict=True))
 
 
 def target_facts(target: Target, state: TargetState | None) -> TargetFacts:
+    """What a record keeps of its target's config and probe."""
     control = target.is_control
     return TargetFacts(
         planted=control or bool(state and state.planted),

@@ -16,10 +16,12 @@ _values = attrgetter(*COLUMNS)
 
 
 def as_dict(row: Row) -> dict[str, object]:
+    """A row's values by column, in the table's order."""
     return dict(zip(COLUMNS, _values(row), strict=True))
 
 
 def render_csv(table: Table) -> str:
+    """The text of verdicts.csv, in which no cell runs as a formula."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(COLUMNS)

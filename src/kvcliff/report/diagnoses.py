@@ -18,6 +18,8 @@ _AGAIN = "Run `kvcliff investigate` again; it uses the runs that it has."
 
 @dataclass(frozen=True)
 class Stored:
+    """A diagnosis from an earlier command, and whether today's ledger still supports it."""
+
     document: Document
     standing: Standing
     remark: str

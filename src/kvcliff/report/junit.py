@@ -51,6 +51,7 @@ def _count(element: Element) -> None:
 
 
 def render(table: Table) -> str:
+    """The text of junit.xml, with a suite for each target and build."""
     suites = defaultdict(list)
     for entry in table.entries:
         if (row := entry.row).current:

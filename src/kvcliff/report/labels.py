@@ -13,6 +13,7 @@ from kvcliff.core.settings import DEFAULTS, Settings, in_words
 
 
 def counted(number: int, noun: str) -> str:
+    """A number with its noun, such as "1 cell" or "2,048 cells"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -57,20 +58,24 @@ def settings(row: Row) -> list[str]:
 
 
 def cell(row: Row) -> str:
+    """One cell among those of a single target."""
     parts = [row.model, row.prompt, row.capacity and f"capacity {row.capacity}", *settings(row)]
     return ", ".join(str(part) for part in parts if part)
 
 
 def build(row: Row) -> str:
+    """A row's label and versions, each named once."""
     compiler = None if (row.runtime or "").startswith(f"{row.compiler} ") else row.compiler
     return ", ".join(dict.fromkeys(filter(None, [row.label, row.os_build, compiler, row.runtime])))
 
 
 def is_over_limit(gpu: GpuUse) -> bool:
+    """Whether the GPU held more memory than it recommends."""
     return bool(gpu.recommended_bytes and (gpu.allocated_bytes or 0) > gpu.recommended_bytes)
 
 
 def mib_words(size: int | None) -> str:
+    """A size in bytes as MiB, or "unknown"."""
     return "unknown" if size is None else f"{Decimal(size) / MIB:,.1f} MiB"  # a float may overflow
 
 
@@ -95,6 +100,8 @@ _TITLES: dict[Evidence, str] = {
 
 @dataclass(frozen=True)
 class RowGroup:
+    """The rows of one kind of evidence, under their heading."""
+
     title: str
     rows: list[Row]
 
@@ -114,6 +121,7 @@ def sections(rows: Sequence[Row]) -> Iterator[RowGroup]:
 
 
 def not_run(rows: Sequence[Row]) -> list[Row]:
+    """The cells of today's matrix that have no run that counts."""
     return [row for row in rows if row.current and row.verdict == "not-run"]
 
 
@@ -123,9 +131,11 @@ def cache_words(row: Row) -> str:
 
 
 def speed_words(row: Row) -> str:
+    """Tokens a second, marked where that is impossible."""
     speed = "" if row.tokens_per_s is None else f"{row.tokens_per_s:.1f}"
     return f"{speed} impossible".strip() if row.impossible_speed else speed
 
 
 def words(value: object) -> str:
+    """A value for a table's cell, which is empty where it is unknown."""
     return "" if value is None else str(value)

@@ -32,6 +32,7 @@ _NOT_RUN_COLUMNS = (
 
 
 def render(table: Table) -> str:
+    """The text of verdicts.md, with a section for each kind of evidence."""
     rows = table.rows
     lines = ["# Verdicts", "", "Older builds and further columns are in verdicts.csv."]
     for section in sections(rows):

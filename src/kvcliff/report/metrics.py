@@ -12,6 +12,7 @@ from kvcliff.report.labels import with_options
 
 
 def render(table: Table, envelopes: Sequence[dict[str, Any]]) -> str:
+    """The text of metrics.json."""
     current = [row for row in table.rows if row.current]
     measured = [row for row in current if row.evidence == "measured"]
     counts = Counter(row.verdict for row in measured)

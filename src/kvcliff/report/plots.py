@@ -62,6 +62,7 @@ def _data(points: list[str]) -> str:
 
 
 def render(table: Table) -> dict[str, str]:
+    """Each plot's data and template, by file name."""
     rows = [row for row in table.rows if row.capacity]
     speeds = [
         _point(row, tokens_per_s=row.tokens_per_s, ceiling_tokens_per_s=row.ceiling_tokens_per_s)

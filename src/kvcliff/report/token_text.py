@@ -61,6 +61,7 @@ def _stored(project: Project, bundle_id: str) -> dict[int, str]:
 
 
 def keep_token_text(project: Project, table: Table) -> None:
+    """Stores the text of each token in use, so that the report needs no tokenizer later."""
     in_use: dict[str, set[tuple[int, ...]]] = defaultdict(set)
     for case in filter(None, (entry.case for entry in table.entries)):
         sequences = in_use[case.model_facts.bundle_id]
@@ -76,6 +77,8 @@ def keep_token_text(project: Project, table: Table) -> None:
 
 
 def token_text_in(project: Project) -> Callable[[Entry], TokenText | None]:
+    """For any entry, the function that spells its token ids, if one is known."""
+
     @cache
     def for_bundle(bundle_id: str) -> TokenText | None:
         if known := _stored(project, bundle_id):

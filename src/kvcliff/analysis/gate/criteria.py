@@ -20,12 +20,15 @@ _EARLY_PROMPT = 2
 
 @dataclass(frozen=True)
 class Check:
+    """One cell that the gate runs, and how many passes it needs."""
+
     kind: Kind
     settings: Settings
     repeats: int = 1
     cut: int | None = None  # only this many of the prompt's tokens
 
     def prompt_tokens(self, whole: int) -> int:
+        """The length of its prompt, given that of the `whole` one."""
         return self.cut or max(self.settings.fill, whole)
 
     @property
@@ -36,6 +39,8 @@ class Check:
 
 @dataclass(frozen=True)
 class Criteria:
+    """The sizes, lengths and options at which a build must be sound to be called fixed."""
+
     capacities: tuple[int, ...]
     long_tokens: int
     temperature: float
@@ -135,6 +140,8 @@ def _power_of_two_up_to(number: int) -> int:
 
 
 class GateQuestion(Frozen):
+    """All that was asked of a gate, kept so that its answer can be derived again."""
+
     format: int = 1
     asked: str = ""  # UTC, ISO 8601
     model: str

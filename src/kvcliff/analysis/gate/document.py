@@ -236,6 +236,7 @@ MOST_LINES = 8
 
 
 def terminal_text(document: Document) -> str:
+    """A gate's answer for a person to read."""
     return "\n".join(map(for_terminal, _lines(document)))
 
 

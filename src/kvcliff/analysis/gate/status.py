@@ -15,6 +15,8 @@ GateStatus = Literal["fixed", "mitigated", "broken", "untested"]
 
 @dataclass(frozen=True)
 class CheckResult:
+    """A check, the row that answers it, and what that row lacks."""
+
     check: Check
     entry: Entry | None
     shortfall: str | None  # None: the check is met
@@ -26,6 +28,8 @@ class CheckResult:
 
 @dataclass(frozen=True)
 class Assessment:
+    """One build's status, with the checks and the faults that decide it."""
+
     status: GateStatus
     summary: str
     outcomes: list[CheckResult] = field(default_factory=list)
@@ -71,6 +75,7 @@ def assess(checks: Sequence[Check], prompt_ids: tuple[int, ...], entries: Sequen
 
 
 def label(entry: Entry) -> str:
+    """A measured cell and its verdict, for a summary."""
     assert entry.case
     row = entry.row
     speed = ", at an impossible speed" if row.impossible_speed else ""

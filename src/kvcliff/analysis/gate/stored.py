@@ -32,8 +32,8 @@ def gate_answers(project: Project, snapshot: Snapshot, table: Table) -> dict[str
     for question in _questions(project):
         assert question.identity
         identity = snapshot.first_seen.completed(question.target, question.identity)
-        key = question.bundle_id, question.target, identity.key, *_options_key(question)
-        latest[key] = question.model_copy(update={"identity": identity})
+        subject = question.bundle_id, question.target, identity.key, *_options_key(question)
+        latest[subject] = question.model_copy(update={"identity": identity})
     answers = {}
     for key, question in latest.items():
         document = answer(_renamed(question, snapshot), table)

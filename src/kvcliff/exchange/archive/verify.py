@@ -36,6 +36,8 @@ _Keyed = Counter[tuple[tuple[str, ...], tuple[str, ...]]]
 
 @dataclass
 class Verification:
+    """What checking an archive found. It is intact if there are no `problems`."""
+
     files: int
     made_by: str
     problems: list[str]
@@ -45,6 +47,7 @@ class Verification:
 
 
 def log_is_intact(ledger: Ledger, record: Record) -> bool:
+    """Whether a record's log is there, and has the hash that the record names."""
     path = ledger.log_path(record)
     return path.is_file() and sha256_of_file(path) == record.log_sha256
 
@@ -157,6 +160,7 @@ def _derive(bag: Bag, project: Project, result: Verification) -> None:
 
 
 def verify(path: Path) -> Verification:
+    """Checks an archive's hashes, and that its table follows from its records."""
     try:
         with open_bag(path) as bag, tempfile.TemporaryDirectory(prefix="kvcliff-verify-") as scratch:
             result = Verification(len(bag.names), bag.info.get("Bag-Software-Agent", "?"), bag.problems())

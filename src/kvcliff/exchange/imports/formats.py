@@ -25,6 +25,7 @@ def _claim(entry: Entry) -> ImportedClaim:
 
 
 def read(path: Path) -> Reading:
+    """The rows of a kvcliff archive, which must pass `verify`."""
     result = verify(path)
     if result.problems or not result.table:
         raise Unreadable(f"it does not pass `kvcliff verify`. {result.problems[0].rstrip('.')}")
@@ -59,6 +60,7 @@ def _reading(text: str) -> Reading:
 
 
 def read_text(text: str) -> Reading:
+    """The claims in a log, transcript or table, whichever the text is."""
     if not text.strip():
         raise Unreadable("it is empty")
     if "\x00" in text[:512] and sum(each < "\t" for each in text[:512]) > 4:

@@ -19,6 +19,8 @@ _CONDITIONS = (
 
 @dataclass(frozen=True)
 class Conflict:
+    """Two rows that may be of one cell, of which one passes and one fails."""
+
     row: Row  # second-hand
     other: Row
 

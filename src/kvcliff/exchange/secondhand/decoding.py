@@ -41,4 +41,5 @@ def decode(data: bytes) -> str:
 
 
 def without_colour(text: str) -> str:
+    """The text without a terminal's escape codes."""
     return _ESCAPES.sub("", text)

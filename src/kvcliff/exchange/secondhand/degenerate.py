@@ -41,6 +41,7 @@ def _ends_in_marks(text: str) -> bool:
 
 
 def symptom_of_text(text: str) -> str | None:
+    """How a text is plainly degenerate, if it is."""
     text = text[:_LOOKED_AT].strip()
     prose = _RULE.sub("", text)
     if not re.search(r"\w", prose):  # a ruled line is layout only beside something else
@@ -56,5 +57,6 @@ def symptom_of_text(text: str) -> str | None:
 
 
 def symptom_of_ids(token_ids: Sequence[int]) -> str | None:
+    """How a list of token ids is plainly degenerate, if it is."""
     most = max(Counter(token_ids).values(), default=0)
     return "one repeated id" if most >= _REPEATS and most >= 0.8 * len(token_ids) else None

@@ -24,6 +24,8 @@ _COPIED = {field.name for field in dataclasses.fields(Row)} & set(ImportedClaim.
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClaimEntry(Entry):
+    """A second-hand row, with the claim that it was made from."""
+
     claim: ImportedClaim
     pace: Pace = _UNTIMED
 

@@ -77,6 +77,8 @@ def checked_again(row: ImportedClaim, kind: str) -> ImportedClaim:
 
 
 class Import(Frozen):
+    """What was read from one imported file."""
+
     format: int = IMPORT_FORMAT
     id: str
     name: str  # of the file, without its folder
@@ -88,6 +90,7 @@ class Import(Frozen):
     reader: int = 1
 
     def claims(self) -> list[ImportedClaim]:
+        """Its rows with their labels, checked again if an earlier kvcliff read them."""
         rows = self.rows
         if self.reader < READER:
             return [checked_again(row, self.kind).completed(self.labels) for row in rows]
@@ -121,6 +124,7 @@ def _read(path: Path) -> Import:
 
 
 def read_imports(folder: Path) -> list[Import]:
+    """Every stored import, by the name of its file."""
     imports = [_read(path) for path in sorted(folder.glob("[!.]*.json"))]
     return sorted(imports, key=lambda each: (each.name, each.id))
 
@@ -131,4 +135,5 @@ def in_effect(imports: Sequence[Import]) -> list[Import]:
 
 
 def write_import(folder: Path, each: Import) -> None:
+    """Stores an import under its id, without the values that are unknown."""
     write_json(folder / f"{each.id}.json", {"format": each.format} | each.model_dump(exclude_defaults=True))

@@ -47,25 +47,30 @@ def render(
     diagnoses: Sequence[dict[str, Any]],
     gates: Sequence[dict[str, Any]],
 ) -> str:
+    """The whole page, with its style, script and data inside it."""
     rows = table.rows
     script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
-    page = _environment().get_template("report.html.j2").render(
-        answer=answer.sentence(rows),
-        context=answer.context(table),
-        warnings=table.warnings[:_WARNINGS_SHOWN],
-        more_warnings=max(0, len(table.warnings) - _WARNINGS_SHOWN),
-        verdicts=Counter(row.verdict for row in rows),
-        evidence=Counter(row.evidence for row in rows),
-        meanings=legend.MEANINGS,
-        grids=grid.grids(rows),
-        charts=speed.charts(table.entries),
-        memory=memory.charts(table.entries),
-        history=history.lines(table),
-        diagnoses=assess(diagnoses, rows),
-        gates=gates,
-        data=_inert_json(cells.data(table.entries, pieces, log_of)),
-        style=Markup((_TEMPLATES / "report.css").read_text(encoding="utf-8")),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    page = (
+        _environment()
+        .get_template("report.html.j2")
+        .render(
+            answer=answer.sentence(rows),
+            context=answer.context(table),
+            warnings=table.warnings[:_WARNINGS_SHOWN],
+            more_warnings=max(0, len(table.warnings) - _WARNINGS_SHOWN),
+            verdicts=Counter(row.verdict for row in rows),
+            evidence=Counter(row.evidence for row in rows),
+            meanings=legend.MEANINGS,
+            grids=grid.grids(rows),
+            charts=speed.charts(table.entries),
+            memory=memory.charts(table.entries),
+            history=history.lines(table),
+            diagnoses=assess(diagnoses, rows),
+            gates=gates,
+            data=_inert_json(cells.data(table.entries, pieces, log_of)),
+            style=Markup((_TEMPLATES / "report.css").read_text(encoding="utf-8")),
+            script=Markup(script),
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
     )
     return page.encode(errors="replace").decode()  # a log can hold half of a surrogate pair

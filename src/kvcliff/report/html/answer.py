@@ -69,8 +69,8 @@ def sentence(rows: Sequence[Row]) -> str:
             rest = f"; elsewhere, {counted(others, 'cell')} did not pass" if others else ""
             return f"{opening}{_failure(newest, trouble)}{rest}."
     plainest = _under_plainest_options(ran)
-    others = counted(len(ran) - len(plainest), "more cell")
-    rest = f"; under other options, no fault shows in {others}" if len(plainest) < len(ran) else ""
+    more = counted(len(ran) - len(plainest), "more cell")
+    rest = f"; under other options, no fault shows in {more}" if len(plainest) < len(ran) else ""
     return f"{opening}{_success(plainest)}{rest}."
 
 

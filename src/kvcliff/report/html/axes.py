@@ -12,14 +12,17 @@ Ticks = list[tuple[int, str]]
 
 
 def size_of(row: Row) -> int:
+    """The capacity at which a row is drawn: the one bound, where that is known."""
     return row.bound_capacity or row.capacity or 0
 
 
 def linear_scale(low: float, high: float, start: int, end: int) -> Scale:
+    """Maps values from `low` to `high` onto pixels from `start` to `end`."""
     return lambda value: round(start + (end - start) * (value - low) / (high - low))
 
 
 def log_scale(low: float, high: float, start: int, end: int) -> Scale:
+    """As `linear_scale`, but equal ratios take equal room."""
     place = linear_scale(math.log(low), math.log(high), start, end)
     return lambda value: place(math.log(value))
 
@@ -34,6 +37,7 @@ def ticks(values: Iterable[float], place: Scale, gap: int) -> Ticks:
 
 
 def size_axis(sizes: Sequence[int]) -> tuple[Scale, Ticks]:
+    """The horizontal axis for these capacities, labelled at powers of two where room is short."""
     place = log_scale(min(sizes) / 1.3, max(sizes) * 1.3, LEFT, RIGHT)
     powers_of_two_first = sorted(set(sizes), key=lambda size: (size.bit_count() > 1, size))
     return place, ticks(powers_of_two_first, place, 44)

@@ -87,6 +87,8 @@ def data(
     pieces: Callable[[Entry], Callable[[int], str] | None],
     log_of: Callable[[Record], str],
 ) -> dict[str, Any]:
+    """The JSON that the page embeds: every row, and as many outputs and logs as the budget holds."""
+
     def urgency(cell: int) -> tuple[bool, int, bool]:
         row = entries[cell].row
         return (

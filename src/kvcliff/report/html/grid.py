@@ -16,6 +16,8 @@ _Lane = tuple[int, str, bool, str, str, str, str]
 
 @dataclass(frozen=True)
 class Chip:
+    """The cells at one place in the matrix that share a verdict."""
+
     verdict: str | None
     impossible_speed: bool
     evidence: str | None
@@ -25,6 +27,8 @@ class Chip:
 
 @dataclass(frozen=True)
 class Lane:
+    """One line of the matrix: a target on one build, with one set of options."""
+
     row: Row  # any of its rows: they agree on target, build and options
     evidence: str | None  # None: nothing in it has run
     build: str
@@ -33,6 +37,8 @@ class Lane:
 
 @dataclass(frozen=True)
 class Grid:
+    """One model's matrix."""
+
     model: str | None
     columns: list[str]
     lanes: list[Lane]
@@ -115,6 +121,7 @@ def _grid(rows: Sequence[Row], cells: list[int]) -> Grid:
 
 
 def grids(rows: Sequence[Row]) -> list[Grid]:
+    """A matrix for each model, in the table's order."""
     by_model = defaultdict(list)
     for cell, row in enumerate(rows):
         by_model[row.model].append(cell)

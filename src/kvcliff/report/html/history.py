@@ -9,6 +9,8 @@ from kvcliff.core.rows import Row, Table
 
 @dataclass(frozen=True)
 class Line:
+    """One build in the history, with its verdicts and what it changed."""
+
     build: diff.TargetBuild
     row: Row  # any of the build's rows
     verdicts: Counter[str | None]
@@ -16,6 +18,7 @@ class Line:
 
 
 def lines(table: Table) -> list[Line]:
+    """Every build, each compared with the one before it on the same device."""
     before: dict[tuple[str, str], diff.TargetBuild] = {}
     found = []
     for build in sorted(diff.builds(table), key=lambda each: each.target):

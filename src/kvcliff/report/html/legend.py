@@ -28,6 +28,7 @@ EVIDENCE = {
 
 
 def tone(verdict: str | None, impossible_speed: bool = False) -> str:
+    """The colour class of a verdict: good, bad, doubt or idle."""
     if impossible_speed or verdict in {*FAULTS, "flaky"}:
         return "bad"
     return "good" if verdict in PASSING else "idle" if verdict in (None, "not-run") else "doubt"

@@ -16,6 +16,8 @@ _LARGEST_MIB = 1 << 30  # a runner may report any number
 
 @dataclass(frozen=True)
 class Point:
+    """One attempt's peak allocation, at its place in the chart."""
+
     cell: int
     row: Row
     x: int
@@ -25,6 +27,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Chart:
+    """One drawing of GPU memory against capacity, with the limits that the GPU recommends."""
+
     row: Row
     points: list[Point]
     x_ticks: Ticks
@@ -57,6 +61,7 @@ def _chart(members: list[tuple[int, Row, GpuUse]]) -> Chart:
 
 
 def charts(entries: Sequence[Entry]) -> list[Chart]:
+    """The charts of all attempts that reported an allocation."""
     groups = defaultdict(list)
     for cell, entry in enumerate(entries):
         for record in entry.case.records if entry.case else ():

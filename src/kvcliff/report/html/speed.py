@@ -11,6 +11,8 @@ from kvcliff.report.html.axes import BOTTOM, LEFT, RIGHT, TOP, Ticks, log_scale,
 
 @dataclass(frozen=True)
 class Point:
+    """One row's speed, at its place in the chart."""
+
     cell: int
     row: Row
     x: int
@@ -21,6 +23,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Chart:
+    """One drawing of speed against capacity, with its bandwidth ceilings."""
+
     row: Row
     points: list[Point]
     x_ticks: Ticks
@@ -63,6 +67,7 @@ def _chart(members: list[tuple[int, Row, tuple[float, float]]]) -> Chart:
 
 
 def charts(entries: Sequence[Entry]) -> list[Chart]:
+    """The charts of all rows that have both a speed and a capacity."""
     groups = defaultdict(list)
     for cell, entry in enumerate(entries):
         if (speeds := _speeds(entry)) and size_of(entry.row):

@@ -31,6 +31,8 @@ _OWN = {each.name for each in dataclasses.fields(Row)}
 
 @dataclass(frozen=True)
 class Column:
+    """A table's column, and the name that kvcliff has for what it holds."""
+
     name: str  # `other` where kvcliff has no column for it
     heading: str
     index: int

@@ -17,6 +17,8 @@ _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum|average|avg|mean", re.IGNOREC
 
 @dataclass
 class Grid:
+    """One table's cells as text, each row with its line in the file."""
+
     delimiter: str
     line: int
     header: list[str]
@@ -25,6 +27,7 @@ class Grid:
     rows_above: int = 0  # in the file's earlier tables
 
     def add(self, line: int, cells: list[str]) -> None:
+        """Takes a line as a row, unless it is a rule, a footnote, a total or the header again."""
         filled = [cell for cell in cells if cell]
         if all(map(_RULE.fullmatch, filled)) or (len(filled) == 1 and _FOOTNOTE.match(filled[0])):
             return
@@ -97,6 +100,7 @@ def _csv(lines: list[str], start: int, delimiter: str) -> Grid:
 
 
 def grids(text: str) -> list[Grid]:
+    """The tables of results in a Markdown or CSV text."""
     lines = text.split("\n")
     for start, line in enumerate(lines[:_HEADER_WITHIN]):
         if is_header(_markdown_cells(line)):

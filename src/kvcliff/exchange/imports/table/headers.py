@@ -51,6 +51,7 @@ _FINDINGS = {"verdict", "status", "check", "output", "tokens_per_s", "time_per_t
 
 
 def meaning(heading: str) -> str | None:
+    """The column that a heading stands for, if kvcliff knows it."""
     if len(heading) > 80:
         return None
     for text in (heading, re.sub(r"[(\[].*", "", heading)):  # "Bound (worked out)"
@@ -61,6 +62,7 @@ def meaning(heading: str) -> str | None:
 
 
 def is_header(cells: Sequence[str]) -> bool:
+    """Whether a line's cells head a table of results."""
     meanings = {meaning(cell) for cell in cells[:200]} - {None}
     if meanings <= {"check", "error"}:  # such words also stand in rows
         return False

@@ -189,6 +189,7 @@ class _Row:
 
 
 def read_grid(grid: Grid) -> Reading:
+    """The claims in one table, with notices of what was set aside."""
     columns = columns_of(grid)
     amounts = (cells[each.index] for _, cells in grid.rows for each in columns if each.name in AMOUNTS)
     mark = numbers.decimal_mark(amounts) or ("." if grid.delimiter == "," else None)

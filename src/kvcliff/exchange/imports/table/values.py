@@ -26,6 +26,7 @@ def decimal_mark(values: Iterable[str]) -> str | None:
 
 
 def amount(text: str, table_mark: str | None) -> float:
+    """Reads a number with either decimal mark. One with two readings needs the table's mark."""
     text = _SPACED.sub("", text)
     if _EITHER.fullmatch(text) and not table_mark:
         whole, part = re.split("[.,]", text)
@@ -76,6 +77,7 @@ _FOREIGN_IN_BRACKETS = re.compile(
 
 
 def is_unit(text: str) -> bool:
+    """Whether a remark, such as "(ms)", only names a unit."""
     bare = text.strip("()[] ")
     return bool(_UNIT.fullmatch(bare) or _FOREIGN.fullmatch(bare) or re.fullmatch("°[CF]|-", bare))
 
