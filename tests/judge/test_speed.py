@@ -84,3 +84,8 @@ def test_a_time_that_measures_nothing_gives_no_speed(length, decode_s):
 def test_one_slow_first_run_does_not_make_the_rest_impossible(slow, fast, flagged):
     paces = [Pace(1.4, None, True, 256)] * slow + [Pace(7, None, True, 1024)] * fast
     assert sum(impossible_speeds(paces, Policy())) == flagged
+
+
+def test_right_tokens_are_not_held_to_a_run_that_was_too_brief_to_time():
+    assert not judged(timed(2000, capacity=1024), timed(10_000)).impossible_speed
+    assert judged(timed(2000, capacity=1024), timed(10_000, output({0: 20.0}))).impossible_speed

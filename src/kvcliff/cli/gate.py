@@ -7,6 +7,7 @@ import typer
 from kvcliff.analysis.gate.criteria import REPLY_TOKENS
 from kvcliff.cli.shared import AsJson, ConfigFile, Cores, Profile, finish
 from kvcliff.config import limits
+from kvcliff.config.options import parse_options
 from kvcliff.pipeline.cores import DEFAULT_CORES
 from kvcliff.pipeline.study import Study
 
@@ -30,6 +31,10 @@ def command(
     ] = False,
     as_json: AsJson = False,
     reply_tokens: Annotated[int, typer.Option(min=1, help="The length of the sampled reply.")] = REPLY_TOKENS,
+    option: Annotated[
+        list[str] | None,
+        typer.Option(help="NAME=VALUE, a runtime's own setting for every run; may be repeated."),
+    ] = None,
     config: ConfigFile = None,
     cores: Cores = DEFAULT_CORES,
     profile: Profile = None,
@@ -45,6 +50,7 @@ def command(
         tokens=tokens,
         temperature=temperature,
         safe_capacity=safe_capacity,
+        options=parse_options(option or ()),
         dry_run=dry_run,
     )
     finish(answer, as_json)

@@ -46,6 +46,7 @@ def _llama_like(config: Mapping[str, Any]) -> int:
     return passes * block + int(config["vocab_size"]) * hidden
 
 
+_BRIEFEST_S = 0.1  # a shorter decode is timed mostly by the scheduler, and varies severalfold
 _MOST_OUTLIERS = 2
 _OUTVOTING = 8  # healthy runs for each outlier
 
@@ -57,6 +58,7 @@ class Pace(NamedTuple):
     ceiling: float | None
     healthy: bool  # its output passed
     capacity: int | None = None
+    seconds: float | None = None  # how long it decoded
 
 
 def ceiling(bandwidth_gb_s: float | None, bytes_per_token: float | None) -> float | None:
@@ -81,14 +83,14 @@ def impossible_speeds(paces: Sequence[Pace], policy: Policy) -> list[bool]:
     timed = [(p.capacity or 0, p.tokens_per_s, at) for at, p in enumerate(paces) if p.tokens_per_s]
     healthy = sorted(run for run in timed if paces[run[2]].healthy)
     fastest = fastest_below = 0.0
-    level = None
+    level, is_noise = None, False
     for below, (capacity, rate, at) in enumerate(healthy):
         if capacity != level:
             outvoted = below <= _MOST_OUTLIERS and len(healthy) - below >= _OUTVOTING * below
-            level, fastest_below = capacity, 0.0 if outvoted else fastest
+            level, fastest_below = capacity, 0.0 if outvoted or is_noise else fastest
         flags[at] |= 0 < fastest_below * policy.speed_factor < rate
-        if not flags[at]:
-            fastest = max(fastest, rate)
+        if not flags[at] and rate > fastest:
+            fastest, is_noise = rate, (paces[at].seconds or _BRIEFEST_S) < _BRIEFEST_S
     for _, rate, at in timed:
         if not paces[at].healthy:
             flags[at] |= 0 < fastest * policy.speed_factor < rate

@@ -89,7 +89,11 @@ def _pace(case: Case, attempt: Attempt) -> speed.Pace:
     healthy = attempt.verdict in PASSING or attempt.verdict in ("capped", "truncated")
     record = attempt.record
     return speed.Pace(
-        speed.tokens_per_s(record), limit, healthy, record.bound_capacity or case.settings.capacity
+        speed.tokens_per_s(record),
+        limit,
+        healthy,
+        record.bound_capacity or case.settings.capacity,
+        record.decode_s,
     )
 
 

@@ -15,6 +15,7 @@ from pydantic import Field, validate_call
 from kvcliff.config import limits
 from kvcliff.config.load import load_config
 from kvcliff.core.errors import EXIT_NOT_NOW, EXIT_NOT_SET_UP, KvcliffError, NotNow
+from kvcliff.core.options import Options
 from kvcliff.pipeline.answers import Diagnosis, Diff, DismissedRun, GateAnswer, Plan, RunSummary
 from kvcliff.pipeline.cores import DEFAULT_CORES
 from kvcliff.pipeline.ledger import Ledger
@@ -166,6 +167,7 @@ class Study:
         tokens: Pair = 24,
         temperature: float = 0.7,
         safe_capacity: Size | None = None,
+        options: Mapping[str, bool | int | float | str] | None = None,
         dry_run: bool = False,
     ) -> GateAnswer:
         """Says whether the guards may go, running what is missing. Only `status == "fixed"` says yes."""
@@ -177,7 +179,13 @@ class Study:
             raise KvcliffError(f"--temperature must be above 0 and at most 100, not {temperature}.")
         sizes = tuple(sorted({capacity} if isinstance(capacity, int) else set(capacity)))
         criteria = Criteria(
-            sizes, long_tokens, temperature, tokens, safe_capacity or sizes[0] // 2, reply_tokens
+            sizes,
+            long_tokens,
+            temperature,
+            tokens,
+            safe_capacity or sizes[0] // 2,
+            reply_tokens,
+            Options(options),
         )
         lab = self._lab()
         model, target = (
@@ -211,7 +219,8 @@ class Study:
         dry_run: bool = False,
     ) -> Diagnosis:
         """Finds the edge of a fault and separates its causes. If it is cut off, `complete` is false."""
-        from kvcliff.analysis.investigate.asking import Options, ask, ready_target
+        from kvcliff.analysis.investigate.asking import Options as Asked
+        from kvcliff.analysis.investigate.asking import ask, ready_target
         from kvcliff.analysis.investigate.document import document_of, plan_of, store, terminal_text
         from kvcliff.analysis.investigate.driver import Investigation
         from kvcliff.analysis.investigate.search import forecast
@@ -220,7 +229,7 @@ class Study:
         if target:
             ready_target(lab, target)
         table = lab.table()
-        options = Options(
+        asked = Asked(
             model=model,
             target=target,
             prompt=prompt,
@@ -232,7 +241,7 @@ class Study:
             state=state,
             extra_runs=extra_runs,
         )
-        subject, question = ask(lab, table, options)
+        subject, question = ask(lab, table, asked)
         investigation = Investigation(lab, table, subject, question, count_as_bad, retry)
         if dry_run:
             investigation.read_ledger()

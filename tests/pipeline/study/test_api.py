@@ -145,6 +145,24 @@ def test_a_profile_sends_a_commands_runs_through_the_rules(study, phone):
     assert study.kvcliff("rerun", "--profile", "profiles/mine", ok=False).returncode == 75
 
 
+@pytest.mark.slow
+def test_a_gate_with_options_speaks_for_them_alone(study, tmp_path):
+    runtime = {"compile_cache": False, "strategies": ["fixed"], "options": ["kv_bits"]}
+    phone = ComputingPhone(tmp_path / "phone.json", identity=runtime, corrupt="options.get('kv_bits') == 2")
+    models = {"m": {"source": {"probe": {"layers": 1}}}}
+    study.write(
+        {"models": models, "prompts": {"p": {"text": "ab"}}, "targets": {"t": phone.target()}, "matrix": []}
+    )
+    api = kvcliff.Study(study.root)
+    assert api.gate(**SMALL_GATE, options={"kv_bits": 2}).status == "broken"
+    answer = api.gate(**SMALL_GATE, options={"kv_bits": 8})
+    assert answer.status == "fixed" and answer.faults_under_other_options
+    assert api.gate(**SMALL_GATE, dry_run=True).status == "untested"
+    flags = [word for name, value in SMALL_GATE.items() for word in (f"--{name.replace('_', '-')}", value)]
+    assert study.kvcliff("gate", *flags, "--option", "kv_bits=8").stdout.startswith("fixed")
+    assert "kv_bit" in study.kvcliff("gate", *flags, "--option", "kv_bit=8", ok=False).stdout
+
+
 def test_the_manual_lists_every_public_name_and_method():
     page = (REPOSITORY / "docs" / "api.md").read_text()
     methods = [name for name in vars(kvcliff.Study) if not name.startswith("_")]

@@ -10,12 +10,14 @@ from kvcliff.config.schema import Prompt
 from kvcliff.core.errors import KvcliffError, NotNow
 from kvcliff.core.records import Abilities, Cell, Settings
 from kvcliff.core.rows import Entry
+from kvcliff.models.prompts.builtin import numbered_lines
 from kvcliff.pipeline.lab import Lab
 from kvcliff.pipeline.planner import unavailable
 from kvcliff.pipeline.targets import target_facts
 from kvcliff.report import labels
 
 LONG_PROMPT = "builtin long"
+_FEWEST_TOKENS_A_LINE = 40
 
 
 class Gate:
@@ -32,6 +34,8 @@ class Gate:
             self._check_context()
             self._resolve_prompt(may_shorten=prompt is None)
         facts = lab.model(model).facts if self.state.identity or self.prompt_ids else None
+        # Four bits blur the recall that `fill` asks for, and no smaller cache can be its baseline.
+        self._fills_with_lines = prompt is None and facts is not None and facts.precision == "int4"
         self.question = GateQuestion(
             model=model,
             target=target,
@@ -90,7 +94,19 @@ class Gate:
 
     def _cell(self, settings: Settings, repeats: int, cut: int | None = None) -> Cell:
         prompt = self._cut_prompt(self.prompt_ids[:cut]) if cut else self.prompt
+        if settings.fill and self._fills_with_lines:
+            prompt = self._lines_up_to(settings.fill)
         return Cell(model=self.model, target=self.target, prompt=prompt, settings=settings, repeats=repeats)
+
+    def _lines_up_to(self, length: int) -> str:
+        """The built-in prompt, with its numbered lines carried on to this many tokens."""
+        text = numbered_lines(length // _FEWEST_TOKENS_A_LINE + 1)
+        lines = self._add_prompt(f"{LONG_PROMPT} of {length}+", Prompt(text=text))
+        cell = Cell(
+            model=self.model, target=self.target, prompt=lines, settings=Settings(capacity=1, tokens=1)
+        )
+        ids = [*self.prompt_ids, *self.lab.prompt_ids(cell)[len(self.prompt_ids) : length]]
+        return self._add_prompt(f"{LONG_PROMPT} of {length}", Prompt(ids=ids))
 
     def _cut_prompt(self, ids: tuple[int, ...]) -> str:
         return self._add_prompt(

@@ -61,7 +61,7 @@ def _replace(out: Path, payload: dict[str, Path]) -> None:
                 staged.replace(out)
     except BadArchive as error:
         raise KvcliffError(
-            f"{out} was not written: {error}. Archive one build, or a smaller probe."
+            f"{out} was not written: {error}. Archive one build, or a smaller probe model."
         ) from None
 
 

@@ -35,8 +35,8 @@ def probe_prompt(shape: SyntheticShape, length: int = SHORTEST_PROMPT) -> list[i
     """A prompt of `length` ids (at least `SHORTEST_PROMPT`): the start token, then healthy output."""
     if length > shape.context:
         raise KvcliffError(
-            f"A prompt of {length} tokens does not fit the probe's context of {shape.context}. "
-            "Raise the probe's `context`."
+            f"A prompt of {length} tokens does not fit the probe model's context of {shape.context}. "
+            "Raise its `context`."
         )
     ids = [START_ID]
     while len(ids) < max(length, SHORTEST_PROMPT):
