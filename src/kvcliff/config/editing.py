@@ -71,9 +71,9 @@ def _with_an_alias_written_out(text: str, old: yaml.Node) -> str:
     nodes = {node.start_mark.index: node for node in reversed([*_walk(old)])}
     anchored = {}
     for event in _events(text):
+        start, end = event.start_mark.index, event.end_mark.index
         if not (isinstance(event, yaml.NodeEvent) and event.anchor):
             continue
-        start, end = event.start_mark.index, event.end_mark.index
         if not isinstance(event, yaml.AliasEvent):
             if start in inside:
                 anchored[event.anchor] = nodes[start]
