@@ -14,19 +14,18 @@ from kvcliff._util.files import build_once
 from kvcliff._util.hashing import key_of
 from kvcliff.core.errors import NotNow
 
-# This account's built runners and bundle copies. They belong to no study, and never reach git.
-
 
 def state_folder() -> Path:
+    """Where this account keeps built runners and copies of bundles, which belong to no study."""
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "kvcliff"
 
-
-# Dividing a target's `timeout_s`. The pipeline files a timeout as `hung`, which waiting must never be.
 
 _SHORTEST_WAIT_S = 5
 
 
 class TimeBudget:
+    """Divides a target's `timeout_s`, so that time spent waiting is never filed as `hung`."""
+
     def __init__(self, timeout_s: float) -> None:
         self.timeout_s = timeout_s
         self._started = time.monotonic()
@@ -65,12 +64,13 @@ class TimeBudget:
 
 
 def file_sizes(folder: Path) -> dict[str, int]:
-    """By relative path, through links."""
+    """The size of each file under a folder, by relative path and through links."""
     paths = (Path(parent, name) for parent, _, names in os.walk(folder, followlinks=True) for name in names)
     return {path.relative_to(folder).as_posix(): path.stat().st_size for path in sorted(paths)}
 
 
 def stored_bundle(bundle_id: str) -> Path:
+    """Where this machine keeps its copy of a bundle."""
     return state_folder() / "bundles" / key_of(bundle_id)
 
 

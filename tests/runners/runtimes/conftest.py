@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -6,6 +7,8 @@ import pytest
 from kvcliff.core.protocol import ProbeAnswer, Request, Result
 from kvcliff.runners.commands import runner_command
 from support import tiny
+from support.gguf_files import write_gguf
+from support.programs import REPOSITORY, needs_path
 
 
 class Runner:
@@ -50,3 +53,18 @@ def runner(tmp_path):
 @pytest.fixture
 def request_for():
     return request
+
+
+@pytest.fixture(scope="session")
+def server():
+    return str(needs_path(REPOSITORY / ".venvs/llama-cpp/bin/llama-server", "run `scripts/env llama-cpp`"))
+
+
+@pytest.fixture(scope="session")
+def bundle(tiny_llama, tmp_path_factory):
+    """Its end-of-sequence token is the third that it says."""
+    source = shutil.copytree(tiny_llama, tmp_path_factory.mktemp("gguf") / "source")
+    config = json.loads((source / "config.json").read_text())
+    ends = {"bos_token_id": 0, "eos_token_id": tiny.answer(tiny_llama)[2]}
+    (source / "config.json").write_text(json.dumps(config | ends))
+    return write_gguf(source, source.parent / "a bundle" / "tiny.gguf", "f16").parent

@@ -11,22 +11,6 @@ from kvcliff.runners.llama_cpp import generate
 from kvcliff.runners.llama_cpp.server import Server, build_names, started
 from support import smollm2, tiny
 from support.gguf_files import write_gguf
-from support.programs import REPOSITORY, needs_path
-
-
-@pytest.fixture(scope="module")
-def server():
-    return str(needs_path(REPOSITORY / ".venvs/llama-cpp/bin/llama-server", "run `scripts/env llama-cpp`"))
-
-
-@pytest.fixture(scope="module")
-def bundle(tiny_llama, tmp_path_factory):
-    """Its end-of-sequence token is the third that it says."""
-    source = shutil.copytree(tiny_llama, tmp_path_factory.mktemp("gguf") / "source")
-    config = json.loads((source / "config.json").read_text())
-    ends = {"bos_token_id": 0, "eos_token_id": tiny.answer(tiny_llama)[2]}
-    (source / "config.json").write_text(json.dumps(config | ends))
-    return write_gguf(source, source.parent / "a bundle" / "tiny.gguf", "f16").parent
 
 
 def target(server, **keys):

@@ -19,6 +19,7 @@ VERSION = "1"  # raise it when results could change
 
 
 def probe(options: Json) -> Json:
+    """Names the wheel and this machine's processor."""
     try:
         core = f"coreai-core {metadata.version('coreai-core')}"
     except metadata.PackageNotFoundError:
@@ -52,6 +53,7 @@ def _request_problem(request: Json, language: Json) -> str | None:
 
 
 def run(options: Json, request: Json) -> Json:
+    """Runs one cell, or refuses it before Core AI is imported."""
     bundle = Path(request["bundle"])
     try:
         described = json.loads((bundle / "metadata.json").read_bytes())

@@ -14,6 +14,7 @@ _NOISE_SIZE = 8.0  # above what models store, and far inside fp16
 
 
 def state_bytes(descriptor: Any, capacity: int) -> int:
+    """The memory that the model's states take at this capacity."""
     each = (descriptor.state_descriptor(name) for name in descriptor.state_names)
     return sum(math.prod(_shape(state, capacity)) * np.dtype(state.dtype).itemsize for state in each)
 
@@ -23,6 +24,8 @@ def _shape(state: Any, capacity: int) -> list[int]:
 
 
 class Cache:
+    """The arrays that the runtime reads and writes keys and values in."""
+
     def __init__(self, descriptor: Any, capacity: int) -> None:
         self._descriptor = descriptor
         self.states = {name: NDArray(self._blank(name, capacity)) for name in descriptor.state_names}

@@ -20,6 +20,7 @@ PREFILL_CHUNK = 512  # tokens in one step of a dynamic query, as in Apple's engi
 
 
 async def run_cell(asset: Path, function_name: str, request: Json, scrambled: bool) -> Json:
+    """Loads the asset and reads the cell's tokens, or refuses a model or a size that it cannot run."""
     started = time.perf_counter()
     async with AIModelAsset.load(asset).executable() as model:
         function = model.load_function(function_name)

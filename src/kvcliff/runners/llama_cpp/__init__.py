@@ -8,15 +8,23 @@ import re
 import shlex
 import shutil
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
 from kvcliff._util.files import listing
 from kvcliff.core.errors import KvcliffError, NotSetUp
 from kvcliff.models.pins.gguf import model_to_load
+from kvcliff.runners.llama_cpp.options import (
+    ALLOWED,
+    confirmed,
+    flags,
+    refuse_if_turned_down,
+    refuse_if_unfit,
+)
 from kvcliff.runners.llama_cpp.server import Failed, Rejected, Server, build_names, started
 from kvcliff.runners.machine import machine_identity
-from kvcliff.runners.sdk import Json, refused, turn_lengths
+from kvcliff.runners.sdk import Json, Refusal, checked_options, refused, require_room, turn_lengths
 from kvcliff.runners.spec import RunnerSpec
 
 SPEC = RunnerSpec(module=__name__, config="kvcliff.config.targets:LlamaCppTarget", bundles="gguf")
@@ -40,6 +48,7 @@ def _program(options: Json) -> str:
 
 
 def probe(options: Json) -> Json:
+    """Names the server's build and arguments, and what this runner honours."""
     program = _program(options)
     printed = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace")
     text = f"{printed.stdout}\n{printed.stderr}"
@@ -55,11 +64,14 @@ def probe(options: Json) -> Json:
         "compile_cache": False,
         "settings": ["temperature", "ballast_mib", "turns"],
         "strategies": ["fixed"],
+        "options": list(ALLOWED),
+        "overflow": True,
         **build_names(program, version[1].strip()),
     }
 
 
 def run(options: Json, request: Json) -> Json:
+    """Runs one cell on a server of its own."""
     bundle = Path(request["bundle"])
     try:
         model = bundle / model_to_load(listing(bundle), "the bundle")
@@ -67,35 +79,65 @@ def run(options: Json, request: Json) -> Json:
         return refused(str(error))
     if request["strategy"] != "fixed":
         return refused("llama.cpp binds its whole cache at the start. Use `strategy: fixed`.")
-    ballast = b"\1" * (request["ballast_mib"] << 20)
-    with started(_program(options), model, request["capacity"], options["args"]) as server:
+    try:
+        return _run_with_options(options, model, request)
+    except Refusal as refusal:
+        return refused(str(refusal))
+
+
+def _run_with_options(keys: Json, model: Path, request: Json) -> Json:
+    chosen = checked_options(request, ALLOWED)
+    refuse_if_unfit(chosen, model)
+    if chosen.get("context_shift") != "on":
+        require_room(request, "To run past it, set the option `context_shift: true`.")
+    with tempfile.NamedTemporaryFile("r", prefix="kvcliff-", errors="replace") as log:
         try:
-            return {**generate(server, request), "details": {"ballast_mib": len(ballast) >> 20}}
+            result = _run_on_server(keys, model, request, flags(chosen, Path(log.name)))
+        except KvcliffError:
+            refuse_if_turned_down(log.read())
+            raise
+        if chosen:  # the log is whole only now that the server has ended
+            result["details"]["options"] = confirmed(chosen, log.read(), request["capacity"])
+    return result
+
+
+def _run_on_server(keys: Json, model: Path, request: Json, more_args: list[str]) -> Json:
+    ballast = b"\1" * (request["ballast_mib"] << 20)
+    with started(_program(keys), model, request["capacity"], [*keys["args"], *more_args]) as server:
+        try:
+            result = generate(server, request, shifting="--context-shift" in more_args)
         except Failed as error:
             raise KvcliffError(f"llama-server failed during the run: {error}") from error
         except Rejected as error:
-            return refused(f"llama-server answered {error}")
+            raise Refusal(f"llama-server answered {error}") from None
         except (OSError, http.client.HTTPException) as error:
             raise KvcliffError(f"llama-server went away during the run: {error}") from error
+    result["details"]["ballast_mib"] = len(ballast) >> 20
+    return result
 
 
-def generate(server: Server, request: Json) -> Json:
-    """Each request goes on from the cache that the last one left: after a turn, or an end of sequence."""
+def generate(server: Server, request: Json, shifting: bool = False) -> Json:
+    """Reads the cell's tokens. After a turn or an end of sequence, it goes on from the server's cache."""
     ids: list[int] = []
-    ttft_s, turns, goal = None, 0, 0
+    text = list(request["prompt_ids"])  # as the cache holds it, and then the last token
+    ttft_s, turns, goal, rereads = None, 0, 0, 0
     began = time.perf_counter()
     for length in turn_lengths(request["tokens"], request["turns"]):
         goal += length
         while len(ids) < goal:
-            answer = server.complete([*request["prompt_ids"], *ids], goal - len(ids), request["temperature"])
+            answer = server.complete(text, goal - len(ids), request["temperature"])
+            rereads += bool(ids) and answer["timings"]["prompt_n"] > 1
             ids += answer["tokens"]
             if ttft_s is None:
                 ttft_s = answer["timings"]["prompt_ms"] / 1000
-            if not answer["tokens"] or answer.get("truncated"):  # the cache is full
+            if not answer["tokens"] or (answer.get("truncated") and not shifting):  # the cache is full
+                text += answer["tokens"]
                 break
+            text = _after_shifts(server, text, answer) if shifting else text + answer["tokens"]
         if len(ids) < goal:
             break
         turns += 1
+    dropped = len(request["prompt_ids"]) + len(ids) - len(text)
     return {
         "status": "ok",
         "token_ids": ids,
@@ -104,4 +146,18 @@ def generate(server: Server, request: Json) -> Json:
         "ttft_s": ttft_s,
         "decode_s": max(0.0, time.perf_counter() - began - (ttft_s or 0)),
         "turns": turns,
+        "details": {"shifted_out": dropped, "rereads": rereads} if shifting else {},
     }
+
+
+def _after_shifts(server: Server, sent: list[int], answer: Json) -> list[int]:
+    """The prompt that goes on from the server's cache: the start that a shift keeps, and the end."""
+    text, length = sent + answer["tokens"], answer["tokens_cached"] + 1
+    bound = server.bound_capacity() or 0
+    if not answer.get("truncated") and len(text) != bound:
+        return text
+    asked = answer["generation_settings"]["n_keep"]
+    keep = min((asked if asked >= 0 else len(sent)) + server.adds_start_token(), bound - 4)
+    if length >= bound:  # it takes no prompt that fills the cache, so this one shift is ours
+        length -= (length - keep) // 2
+    return text[:keep] + text[keep - length :]

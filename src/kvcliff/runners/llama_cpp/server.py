@@ -62,10 +62,13 @@ class Failed(Rejected):
 
 @dataclass(frozen=True)
 class Server:
+    """A running llama-server."""
+
     port: int
     key: str  # so that no other local user can use it, and no other server is mistaken for it
 
     def call(self, path: str, body: Json | None = None) -> Json:
+        """Posts `body`, or else gets the path, and gives the answer."""
         connection = http.client.HTTPConnection(_LOOPBACK, self.port)
         with contextlib.closing(connection):
             headers = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
@@ -80,8 +83,13 @@ class Server:
         return answer
 
     def bound_capacity(self) -> int | None:
+        """The length of the cache, as the server reports it."""
         bound: int | None = self.call("/props").get("default_generation_settings", {}).get("n_ctx")
         return bound
+
+    def adds_start_token(self) -> bool:
+        """Whether the model's texts open with a special token, which a context shift then keeps."""
+        return bool(self.call("/tokenize", {"content": "", "add_special": True})["tokens"])
 
     def complete(self, ids: Sequence[int], tokens: int, temperature: float) -> Json:
         """Up to `tokens` tokens. It stops at an end of sequence: `ignore_eos` would change the logits."""
@@ -107,7 +115,7 @@ def _free_port() -> int:
 
 @contextlib.contextmanager
 def started(program: str, model: Path, capacity: int, args: Sequence[str] = ()) -> Iterator[Server]:
-    """Its output joins ours. It stays in our process group, so it ends when the run is killed."""
+    """Runs a server for the block. It shares our output and process group, so it ends if we are killed."""
     server = Server(_free_port(), secrets.token_hex(16))
     command = [
         program,

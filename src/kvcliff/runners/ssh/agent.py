@@ -50,7 +50,7 @@ def main() -> None:
 
 
 def lock_folder_id() -> list[object]:
-    """Equal on two sides whose device locks are the same files."""
+    """An id that is equal on two sides whose device locks are the same files."""
     folder = device_lock_path("").parent
     found = folder.stat() if folder.exists() else None
     return [socket.gethostname(), found and found.st_dev, found and found.st_ino]

@@ -22,11 +22,14 @@ class Dropped(Exception):
 
 
 class Link:
+    """One end of a session. Each method raises Dropped once the other end has gone."""
+
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self._incoming, self._outgoing = incoming, outgoing
         self._sending = threading.Lock()
 
     def send(self, kind: str, payload: bytes = b"") -> None:
+        """Sends one whole message; several threads may."""
         try:
             with self._sending:
                 self._outgoing.write(f"{kind} {len(payload)}\n".encode() + payload)
@@ -35,9 +38,11 @@ class Link:
             raise Dropped from None
 
     def send_json(self, kind: str, value: object) -> None:
+        """Sends a value as a message of JSON."""
         self.send(kind, json.dumps(value).encode())
 
     def receive(self) -> tuple[str, bytes]:
+        """Waits for the next message, and gives its kind and content."""
         try:
             kind, length = self._incoming.readline(100).decode().split()
             payload = self._incoming.read(int(length))

@@ -8,6 +8,7 @@ from kvcliff.runners.ssh.client import call_on_host
 
 
 def main() -> int:
+    """Passes this call on to the host, and gives the exit status of the runner there."""
     options, *arguments = sys.argv[1:]
     try:
         status = call_on_host(json.loads(options), arguments)

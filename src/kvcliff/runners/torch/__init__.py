@@ -8,20 +8,22 @@ import platform
 import shutil
 import subprocess
 import sys
+from collections.abc import Collection
 from importlib import metadata
 from pathlib import Path
 
 from kvcliff.core.errors import NotSetUp
 from kvcliff.runners.machine import machine_identity
-from kvcliff.runners.sdk import Json, refused
+from kvcliff.runners.sdk import COUNT, Json, Refusal, checked_options, refused, require_room
 from kvcliff.runners.spec import RunnerSpec
 
 SPEC = RunnerSpec(module=__name__, config="kvcliff.config.targets:TorchTarget", bundles="checkpoint")
 VERSION = "1"  # raise it when results could change
+_OPTIONS: dict[str, Collection[object]] = {"attention": ("eager", "sdpa"), "prefill_chunk": COUNT}
 
 
 def probe(options: Json) -> Json:
-    """It does not import torch, which takes seconds: every plan probes every target."""
+    """Names the libraries and the device, without the seconds that importing torch would add to each plan."""
     try:
         runtime = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", "transformers"))
     except metadata.PackageNotFoundError as error:
@@ -37,6 +39,7 @@ def probe(options: Json) -> Json:
         "runner": VERSION,
         "compile_cache": False,
         "settings": ["strategy", "temperature", "ballast_mib", "turns"],
+        "options": list(_OPTIONS),
         "facts": _gpu_facts(device) if kind == "cuda" else {},
     }
 
@@ -72,8 +75,14 @@ def _ask(*command: str) -> str:
 
 
 def run(options: Json, request: Json) -> Json:
+    """Runs one cell, or refuses it before torch is imported."""
     if not (Path(request["bundle"]) / "config.json").is_file():
         return refused("The `torch` target runs a Hugging Face checkpoint. Leave out the model's `bundle`.")
+    try:
+        checked_options(request, _OPTIONS)
+        require_room(request)
+    except Refusal as refusal:
+        return refused(str(refusal))
     from kvcliff.runners.torch.engine import run_cell
 
     return run_cell(options, request)

@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 from kvcliff.core.errors import NotSetUp
 from kvcliff.models.oracle.architecture import factor_switch
 from kvcliff.models.oracle.loading import auto_class
-from kvcliff.runners.sdk import Json, refused, turn_lengths
+from kvcliff.runners.sdk import Json, Refusal, refused, require_room, turn_lengths
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _INITIAL_CAPACITY = 256  # of a growing cache, as in Apple's engine
@@ -22,7 +22,8 @@ _PREFILL_CHUNK = 256
 
 
 class _Engine:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, chunk: int | None = None) -> None:
+        self._asked_chunk = chunk
         self._model = model
         self._parameters = inspect.signature(model.forward).parameters
         self._switch = factor_switch(model.config.to_dict())
@@ -49,6 +50,7 @@ class _Engine:
         return self.longest_layer if keeps_all else self._reserved
 
     def reserve(self, capacity: int) -> None:
+        """Makes the cache, or grows it with what it holds."""
         if capacity <= self._reserved:
             return
         empty = self._empty_cache(capacity)
@@ -70,13 +72,19 @@ class _Engine:
 
     def read(self, ids: list[int]) -> torch.Tensor:
         """The logits that follow `ids`."""
-        device, step = self._model.device, _PREFILL_CHUNK
+        device, step = self._model.device, self._asked_chunk or _PREFILL_CHUNK
+        is_prefill = not self.position
         if self._switch and self.position <= self._switch < self.position + len(ids):
             # As `generate` does: LongRoPE's long factors now hold for the whole text, read in one call.
             ids, self._ids, self._cache = self._ids + ids, [], self._empty_cache(self._reserved)
             step = len(ids)
         elif any(hasattr(layer, "conv_states") for layer in self._cache.layers):
             step = len(ids)  # some recurrent layers forget their state when given several tokens
+        if is_prefill and self._asked_chunk and step > self._asked_chunk:
+            raise Refusal(
+                f"This model must read its prompt of {len(ids)} tokens in one call (for LongRoPE, or for "
+                "recurrent layers). Raise `prefill_chunk` to that, or leave it out."
+            )
         for start in range(0, len(ids), step):
             chunk = ids[start : start + step]
             places = torch.arange(self.position, self.position + len(chunk), device=device)
@@ -110,23 +118,40 @@ def _device(name: str) -> torch.device:
         ) from None
 
 
-@torch.no_grad()
 def run_cell(options: Json, request: Json) -> Json:
+    """Loads the checkpoint and reads the cell's tokens, or says why it cannot."""
+    try:
+        return _run_cell(options, request)
+    except Refusal as refusal:
+        return refused(str(refusal))
+
+
+@torch.no_grad()
+def _run_cell(options: Json, request: Json) -> Json:
     prompt, tokens, capacity = request["prompt_ids"], request["tokens"], request["capacity"]
-    if len(prompt) + tokens > capacity:
-        return refused(f"A prompt of {len(prompt)} and {tokens} tokens do not fit a capacity of {capacity}.")
+    chosen = request.get("options", {})
+    require_room(request)
     device = _device(options["device"])
+    attention = {"attn_implementation": chosen["attention"]} if "attention" in chosen else {}
     transformers.logging.disable_progress_bar()
     try:
         model = auto_class(Path(request["bundle"])).from_pretrained(
-            request["bundle"], dtype=_DTYPES[options["dtype"]], local_files_only=True, trust_remote_code=False
+            request["bundle"],
+            dtype=_DTYPES[options["dtype"]],
+            local_files_only=True,
+            trust_remote_code=False,
+            **attention,
         )
     except (OSError, ValueError) as error:
         detail = str(error).strip().splitlines()[0].replace(request["bundle"], "the model")
+        how = f", and `attention: {chosen['attention']}`" if attention else ""
         return refused(
-            f"transformers cannot load it with built-in code, the only kind this target runs: {detail}"
+            f"transformers cannot load it with built-in code, the only kind this target runs{how}: {detail}"
         )
-    engine = _Engine(model.to(device).eval())
+    used = model.config.get_text_config()._attn_implementation
+    if used != chosen.get("attention", used):
+        raise Refusal(f"transformers changed `attention` from {chosen['attention']} to {used}. Ask for that.")
+    engine = _Engine(model.to(device).eval(), chosen.get("prefill_chunk"))
     ballast = torch.ones(request["ballast_mib"] << 20, dtype=torch.uint8, device=device)
     torch.seed()
 
@@ -142,6 +167,8 @@ def run_cell(options: Json, request: Json) -> Json:
             ids += pending
             times.append(time.perf_counter())
     details = {"growths": engine.growths, "ballast_mib": len(ballast) >> 20}
+    if chosen:
+        details["options"] = {**chosen, "attention": used}
     if engine.longest_layer < engine.bound_capacity:
         details["longest_layer"] = engine.longest_layer
     return {
