@@ -2,20 +2,38 @@
 
 import dataclasses
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kvcliff.core.project import Project
+from kvcliff.cli.shared import ConfigFile, finish
 from kvcliff.pipeline.doctor import Advice, Requirement, examine
+from kvcliff.pipeline.scaffold import project_for
 from kvcliff.report.escape import for_terminal
 
 
 def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+    conformance: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TARGET", help="Test this target's runner against the protocol. Exit 1 on a finding."
+        ),
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The model for --conformance.")] = None,
+    config: ConfigFile = None,
 ) -> None:
     """Show each target's device, OS build and lock state, check the tools, and say what to do next."""
-    checkup = examine(Project())
+    project = project_for(Path.cwd(), config)
+    if conformance is not None:
+        from kvcliff.pipeline.conformance.driver import check_conformance
+
+        finish(check_conformance(project, conformance, model), as_json)
+        return
+    if model is not None:
+        raise typer.BadParameter("--model goes with --conformance TARGET.")
+    checkup = examine(project)
     if as_json:
         print(json.dumps(dataclasses.asdict(checkup), indent=1))
         return
