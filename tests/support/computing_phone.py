@@ -5,12 +5,14 @@ expressions over the request's fields, `prompt_length`, `state` (elements) and `
 `corrupt`, `crash`, `refuse`, `locked` (over `runs` alone), `bound`, `decode_s` and `gpu`.
 """
 
+import hashlib
 import json
 import sys
 from pathlib import Path
 
 
 def greedy(folder, config, prompt_ids, count):
+    """The Llama's next `count` tokens, by an implementation that shares nothing with the oracle."""
     import numpy as np
     from safetensors.numpy import load_file
 
@@ -57,6 +59,17 @@ def greedy(folder, config, prompt_ids, count):
     return ids[len(prompt_ids) :]
 
 
+def remembered(store, folder, config, prompt_ids, count):
+    """`greedy`, computed once for each model and prompt: importing numpy is most of a run's cost."""
+    key = hashlib.sha256((folder / "model.safetensors").read_bytes())
+    key.update(json.dumps([config, prompt_ids, count]).encode())
+    path = store / key.hexdigest()
+    if not path.exists():
+        store.mkdir(exist_ok=True)
+        path.write_text(json.dumps(greedy(folder, config, prompt_ids, count)))
+    return json.loads(path.read_text())
+
+
 def main(state_path, verb, *paths):
     rules, calls = json.loads(Path(state_path).read_text()), Path(state_path).with_suffix(".calls")
     known = {"runs": len(calls.read_text().splitlines()) if calls.exists() else 0}
@@ -89,7 +102,7 @@ def main(state_path, verb, *paths):
         ids = (
             [rule("garbage", "77")] * count
             if rule("corrupt")
-            else greedy(folder, config, request["prompt_ids"], count)
+            else remembered(calls.with_suffix(".outputs"), folder, config, request["prompt_ids"], count)
         )
         result |= {
             "status": "ok",

@@ -9,8 +9,6 @@ from kvcliff._util.files import build_once
 from support.computing import ComputingPhone
 from support.study import Study
 
-pytestmark = pytest.mark.slow
-
 SIZES = ("--capacity", "64", "--long-tokens", "40", "--tokens", "8", "--safe-capacity", "1", "--prompt", "p")
 RUNTIME = {"compile_cache": False, "strategies": ["fixed"]}
 
