@@ -92,15 +92,15 @@ def _is_usable(check: Check, attempt: Attempt, dynamic: bool) -> bool:
 
 
 def _outcome(check: Check, prompt_ids: tuple[int, ...], entries: Sequence[Entry]) -> CheckResult:
-    length, settings = check.prompt_tokens(len(prompt_ids)), check.settings.model_copy(update={"fill": 0})
+    length, settings = check.prompt_tokens(len(prompt_ids)), vars(check.settings) | {"fill": 0}
     start = prompt_ids[:length]
     found = [
         CheckResult(check, each, _shortfall(check, each))
         for each in entries
         if (case := each.case)
-        and (len(case.prompt_ids), case.settings.tokens) == (length, settings.tokens)
+        and (len(case.prompt_ids), case.settings.tokens) == (length, check.settings.tokens)
         and case.prompt_ids[: len(start)] == start
-        and case.settings.model_copy(update={"fill": 0}) == settings
+        and vars(case.settings) | {"fill": 0} == settings
     ]
     return min(
         found, key=lambda each: bool(each.shortfall), default=CheckResult(check, None, "It has not run.")
