@@ -1,7 +1,5 @@
 """LongRoPE's conventions, from the config to the verdict, and what an older oracle stored."""
 
-import itertools
-
 import pytest
 import torch
 from pydantic import ValidationError
@@ -118,13 +116,19 @@ def test_older_answers_stand_only_for_families_known_to_be_sound(tmp_path, famil
 
 
 def test_each_convention_passes_only_under_its_own_name(tmp_path, phi, outputs):
-    runs = list(itertools.product(outputs, (SWITCH, 1024)))
-    by_capacity = {("short", SWITCH), ("long", 1024)}
+    below_the_switch = {"by-position", "by-capacity", "short"}  # these agree on all that fits there
+    fitting = {
+        ("by-position", 1024): {"by-position"},
+        ("short", 1024): {"short"},
+        ("long", 1024): {"long", "by-capacity"},
+        ("by-position", SWITCH): below_the_switch,
+        ("short", SWITCH): below_the_switch,
+        ("long", SWITCH): {"long"},
+    }
     for convention in ("by-position", "by-capacity", "short", "long"):
         study = Judged(tmp_path, phi, rope_factors=convention)
-        rows = study.rows(*((outputs[name], capacity) for name, capacity in runs))
-        for run, row in zip(runs, rows, strict=True):
-            fits = {run[0], *["by-capacity"] * (run in by_capacity)}
+        rows = study.rows(*((outputs[name][: size - len(PROMPT)], size) for name, size in fitting))
+        for fits, row in zip(fitting.values(), rows, strict=True):
             assert row.verdict == ("exact" if convention in fits else "corrupt")
             named = {each for each in (*outputs, "by-capacity") if f"`rope_factors: {each}`" in row.reason}
             assert named == (set() if convention in fits else fits)
