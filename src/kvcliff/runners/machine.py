@@ -45,6 +45,6 @@ def _os_build() -> str:
         return _sysctl("kern.osversion")
     try:
         release = platform.freedesktop_os_release()  # not the kernel, which is the host's in a container
-    except OSError:
+    except (OSError, AttributeError):  # Python 3.9 lacks the function
         return platform.system()
     return f"{release['ID']} {release.get('VERSION_ID', '')}".strip()

@@ -1,6 +1,7 @@
 """A runner from another package, and the SDK that it is written with."""
 
 import json
+import os
 import subprocess
 import sys
 from importlib import metadata
@@ -10,10 +11,13 @@ import pytest
 
 import kvcliff
 from kvcliff.config.load import load_config
+from kvcliff.config.targets import target_class
 from kvcliff.core.project import Project
 from kvcliff.core.protocol import ProbeAnswer, Request, Result
 from kvcliff.pipeline.doctor import examine
+from kvcliff.pipeline.targets import probe_target
 from kvcliff.runners import registry
+from support.sshd import ssh_host
 from support.study import replay_config
 
 BUILT_IN = ["command", "coreai-cpu", "torch", "llama-cpp", "ios", "macos"]
@@ -110,3 +114,14 @@ def test_a_script_needs_no_package_but_kvcliff(site):
     assert json.loads(subprocess.check_output([*script, "probe"], env=path))["device"] == "replay"
     done = subprocess.run([*script, "--help"], env=path, capture_output=True, text=True)
     assert done.returncode == 1 and "takes `probe` or `run" in done.stderr
+
+
+@pytest.mark.slow
+def test_it_runs_on_a_host_that_has_its_module(study, site, install, tmp_path, monkeypatch):
+    install(site)
+    with ssh_host(tmp_path / "host", {"PATH": os.environ["PATH"], "PYTHONPATH": str(site)}) as host:
+        for name, value in host.env.items():
+            monkeypatch.setenv(name, value)
+        target = target_class("replay")(runner="replay", host="lab")
+        state = probe_target(Project(study.root), "far", target)
+    assert state.status == "ready" and state.identity.runtime == "replay", state.message

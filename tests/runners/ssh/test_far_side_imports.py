@@ -12,6 +12,7 @@ LOAD = """\
 import json, sys
 sys.path.insert(0, sys.argv[1])
 import kvcliff.runners.ssh.agent, kvcliff.runners.apple.ios, kvcliff.runners.apple.macos
+import kvcliff.runners.llama_cpp, kvcliff.runners.sdk
 print(json.dumps([module.__file__ for name, module in sys.modules.items() if name.startswith("kvcliff")]))
 """
 

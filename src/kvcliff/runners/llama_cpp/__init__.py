@@ -152,8 +152,8 @@ def generate(server: Server, request: Json, shifting: bool = False) -> Json:
 
 def _after_shifts(server: Server, sent: list[int], answer: Json) -> list[int]:
     """The prompt that goes on from the server's cache: the start that a shift keeps, and the end."""
-    text, length = sent + answer["tokens"], answer["tokens_cached"] + 1
-    bound = server.bound_capacity() or 0
+    text: list[int] = sent + answer["tokens"]
+    length, bound = answer["tokens_cached"] + 1, server.bound_capacity() or 0
     if not answer.get("truncated") and len(text) != bound:
         return text
     asked = answer["generation_settings"]["n_keep"]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, Any
 
 # By the type numbers of the GGUF specification, which gives 8 to strings and 9 to arrays.
-_SCALARS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))
+_SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
 
 
