@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from kvcliff.analysis.investigate.causes import names_of
 from kvcliff.analysis.investigate.evidence import Observation, Shape, Trial
-from kvcliff.analysis.investigate.findings import Diagnosis
+from kvcliff.analysis.investigate.findings import Conclusion
 from kvcliff.analysis.investigate.question import Question, Rebuild
 from kvcliff.analysis.investigate.search import advance
 from kvcliff.core.protocol import GpuUse
@@ -36,7 +36,7 @@ class Fault:
     def runs(self) -> int:
         return sum(map(len, self.evidence.values()))
 
-    def investigate(self, rng: random.Random) -> Diagnosis:
+    def investigate(self, rng: random.Random) -> Conclusion:
         while (diagnosis := advance(self.question, self.evidence)).next:
             trial = diagnosis.next.trial
             outcome = "bad" if self.fails(trial) and rng.random() < self.chance else "good"
@@ -49,7 +49,7 @@ class Fault:
             self.evidence.setdefault(trial, []).append(attempt)
         return diagnosis
 
-    def wrong_claims(self, diagnosis: Diagnosis) -> list[str]:
+    def wrong_claims(self, diagnosis: Conclusion) -> list[str]:
         at = diagnosis.question.at
         wrong = [f"{cause} supported" for cause in diagnosis.named("supported") if cause not in self.causes]
         wrong += [f"{cause} excluded" for cause in diagnosis.named("excluded") if cause in self.causes]
@@ -61,7 +61,7 @@ class Fault:
             wrong.append("monotone")
         return wrong
 
-    def is_named_by(self, diagnosis: Diagnosis) -> bool:
+    def is_named_by(self, diagnosis: Conclusion) -> bool:
         return set(diagnosis.named("supported")) == ({"nondeterminism"} if self.chance < 1 else self.causes)
 
 

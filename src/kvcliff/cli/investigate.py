@@ -14,11 +14,15 @@ from kvcliff.report.escape import for_terminal
 
 
 class AxisName(StrEnum):
+    """The values of `--axis`."""
+
     capacity = "capacity"
     fill = "fill"
 
 
 class Failure(StrEnum):
+    """The values of `--count-as-bad`."""
+
     crashed = "crashed"
     hung = "hung"
     suspect = "suspect"

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from kvcliff.cli.shared import ConfigFile, Cores, Profile, finish
+from kvcliff.config.options import parse_options
 from kvcliff.pipeline.cores import DEFAULT_CORES
 from kvcliff.pipeline.study import Study
 from kvcliff.report.escape import for_terminal
@@ -23,19 +24,23 @@ def command(
     compile_cache: Names = None,
     verdict: Names = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only list the cells.")] = False,
+    option: Annotated[
+        list[str] | None, typer.Option(help="NAME=VALUE: only the cells with just these options.")
+    ] = None,
     config: ConfigFile = None,
     cores: Cores = DEFAULT_CORES,
     profile: Profile = None,
 ) -> None:
     """Add an attempt at the matching cells, beside those in the ledger."""
     answer = Study(config=config, cores=cores, profile=profile).rerun(
-        model=model,
-        target=target,
-        prompt=prompt,
-        capacity=capacity,
-        strategy=strategy,
-        compile_cache=compile_cache,
-        verdict=verdict,
+        model=model or None,
+        target=target or None,
+        prompt=prompt or None,
+        capacity=capacity or None,
+        strategy=strategy or None,
+        compile_cache=compile_cache or None,
+        verdict=verdict or None,
+        options=parse_options(option) if option else None,
         dry_run=dry_run,
     )
     for problem in answer.problems:

@@ -14,6 +14,7 @@ from kvcliff.core.errors import KvcliffError
 from kvcliff.core.project import Project
 from kvcliff.pipeline.cores import DEFAULT_CORES
 from kvcliff.pipeline.scaffold import link_programs
+from kvcliff.report.escape import for_terminal
 
 CONTEXT = {"allow_extra_args": True, "ignore_unknown_options": True}
 
@@ -40,9 +41,11 @@ def command(
     if status := _wait_for(snakemake):
         raise typer.Exit(status if status > 0 else 128 - status)
 
-    from kvcliff.pipeline.study import Study
+    from kvcliff.pipeline.problems import failure_of
+    from kvcliff.pipeline.publish import stored_table
 
-    Study().require(fail_on)
+    if failure := failure_of(stored_table(project), fail_on):
+        raise KvcliffError(for_terminal(failure))
 
 
 def _wait_for(command: list[str]) -> int:

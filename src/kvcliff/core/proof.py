@@ -35,10 +35,12 @@ class Attempt(NamedTuple):
 
     @property
     def faulty(self) -> bool:
+        """Whether this attempt alone speaks against the build."""
         return self.verdict in FAULTS or self.too_fast
 
     @property
     def sound(self) -> bool:
+        """Whether it passed as the cell asked, at a possible speed."""
         return self.verdict in PASSING and self.confirmed and not self.too_fast
 
 

@@ -89,6 +89,7 @@ class GpuUse(BaseModel):
 
     @property
     def failed(self) -> bool:
+        """Whether the GPU reported that it dropped work."""
         return bool(self.failed_buffers or self.first_error)
 
 

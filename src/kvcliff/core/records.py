@@ -63,6 +63,7 @@ class Identity(Frozen):
 
     @property
     def key(self) -> str:
+        """Equal for two probes that would give the same results."""
         return key_of([self.device, self.os_build, self.compiler, self.runtime, self.runner, *self.facts])
 
     @property
@@ -176,7 +177,7 @@ class Record(Frozen):
         """The output as far as the oracle can judge it: all of it, unless the cache had to forget."""
         if not self.overflows:
             return self.token_ids
-        held = min(self.settings.capacity, self.bound_capacity or self.settings.capacity)
+        held = self.bound_capacity or self.settings.capacity  # a runtime may round it up
         return self.token_ids[: max(1, held - len(self.prompt_ids))]
 
 

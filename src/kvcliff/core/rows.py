@@ -105,10 +105,10 @@ class Row:
     @property
     def fails_past_capacity(self) -> bool:
         """Whether all that is wrong or in doubt came after the cache was full."""
-        held = min(filter(None, [self.capacity, self.bound_capacity]), default=0)
+        held = self.bound_capacity or self.capacity or 0
         asked = (self.prompt_tokens or 0) + (self.tokens or 0)
         trusted = (self.prompt_tokens or 0) + (self.trusted_tokens or 0)
-        return bool(self.trusted_tokens) and asked > (self.capacity or asked) and trusted >= held
+        return bool(self.trusted_tokens) and asked > max(self.capacity or asked, held) and trusted >= held
 
     @property
     def option_set(self) -> Options:

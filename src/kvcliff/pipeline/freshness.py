@@ -45,12 +45,14 @@ def _stat(path: Path) -> tuple[int, int] | None:
 
 
 def stamp(project: Project, inputs: str, outputs: list[str], summary: Summary) -> None:
+    """Notes which inputs the files of results/ were just written from."""
     stats = {name: _stat(project.results / name) for name in outputs}
     content = _Stamp(inputs=inputs, outputs=stats, summary=summary).model_dump_json()
     write_atomic(project.work / "published.json", content, durable=False)
 
 
 def summary_if_fresh(project: Project, inputs: str) -> Summary | None:
+    """The last run's summary, if its inputs are these and its files are untouched."""
     try:
         last = _Stamp.model_validate_json((project.work / "published.json").read_bytes())
     except (OSError, ValueError):

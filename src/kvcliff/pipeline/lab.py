@@ -8,7 +8,7 @@ from kvcliff._util.files import listing
 from kvcliff.config.load import load_config
 from kvcliff.config.models import Model
 from kvcliff.config.schema import Prompt
-from kvcliff.core.errors import KvcliffError, NotNow, NotSetUp
+from kvcliff.core.errors import KvcliffError, NotNow
 from kvcliff.core.project import Project
 from kvcliff.core.records import Cell, Record
 from kvcliff.core.rows import Entry, Table
@@ -82,8 +82,7 @@ class Lab:
         snapshot, runs, _ = pending(self._planner, cells, again=again)
         for each in snapshot.cells:
             if each.key is None:
-                status = self.target(each.cell.target).status
-                raise {"not-now": NotNow, "not-set-up": NotSetUp}.get(status, KvcliffError)(each.note)
+                raise self.target(each.cell.target).error(each.note)
         obstacles, failures = self._do(snapshot, runs, again)
         if failures:
             raise failures[0]

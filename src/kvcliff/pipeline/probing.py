@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError
 from kvcliff._util.hashing import device_hash
 from kvcliff._util.processes import describe_exit, last_lines, supervise
 from kvcliff.config import limits
-from kvcliff.core.errors import EXIT_NOT_NOW, EXIT_NOT_SET_UP
+from kvcliff.core.errors import EXIT_NOT_NOW, EXIT_NOT_SET_UP, KvcliffError, NotNow, NotSetUp
 from kvcliff.core.protocol import ProbeAnswer, first_problem
 from kvcliff.core.records import Abilities, Frozen, Identity
 from kvcliff.exchange.redact import redact, redact_version
@@ -27,6 +27,11 @@ class TargetState(Frozen):
     abilities: Abilities | None = None
     script: str = ""  # a hash of the files that its `command` names
     private: tuple[str, ...] = Field(default=(), exclude=True, repr=False)
+
+    @property
+    def error(self) -> type[KvcliffError]:
+        """What a command that needs this target raises while it is not ready, with its exit status."""
+        return {"not-now": NotNow, "not-set-up": NotSetUp}.get(self.status, KvcliffError)
 
 
 def probe_command(command: Sequence[str], cwd: Path, timeout_s: float) -> TargetState:

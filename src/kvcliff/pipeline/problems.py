@@ -9,6 +9,7 @@ from kvcliff.report import labels
 
 
 def problems_of(snapshot: Snapshot, table: Table) -> list[str]:
+    """Why the run fails after writing its tables: a target that is away, or a control that was missed."""
     planned = list(zip(snapshot.cells, table.rows, strict=False))
     problems: list[str] = []
     for name, target in snapshot.targets.items():
@@ -37,6 +38,8 @@ def failure_of(table: Table, level: Literal["fault", "unproven"]) -> str | None:
         cells = [each.row for each in table.entries if each.row.current and not each.is_control]
         rows = [row for row in cells if not (row.proves_health and row.evidence == "measured")]
         words = "does not prove health"
+        if not cells:
+            return "--fail-on unproven: the matrix has no cell that could prove health."
     if not rows:
         return None
     row = min(rows, key=lambda row: not row.shows_fault)

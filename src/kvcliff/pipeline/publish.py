@@ -29,6 +29,7 @@ _MERGE_RULES = "# Every run writes these again, so a merge need not stop at them
 
 
 def table_of(project: Project, snapshot: Snapshot, records: Sequence[Record] | None = None) -> Table:
+    """The whole table: the ledger, or these records of it, with the second-hand rows."""
     claims = secondhand.entries(
         snapshot.reported,
         project.imports,
@@ -41,6 +42,7 @@ def table_of(project: Project, snapshot: Snapshot, records: Sequence[Record] | N
 
 
 def stored_snapshot(project: Project) -> Snapshot:
+    """The config and the probes as the last run saw them."""
     return read_snapshot(project.results / SNAPSHOT_NAME)
 
 
@@ -71,6 +73,7 @@ def gate_files(project: Project, snapshot: Snapshot, table: Table) -> dict[str, 
 
 
 def report_of(project: Project, table: Table) -> str:
+    """The text of report.html."""
     diagnoses = _documents(project.results / "diagnosis")
     gates = list(gate_answers(project, stored_snapshot(project), table).values())
     return html.render(table, token_text_in(project), Ledger(project.ledger).log, diagnoses, gates)
@@ -89,6 +92,7 @@ def _documents(folder: Path) -> list[dict[str, Any]]:
 
 
 def publish(project: Project, snapshot: Snapshot) -> Summary:
+    """Judges the whole ledger and writes every derived file of results/."""
     with held(project.work / "locks" / "publish"):
         _keep_published_oracles(project, snapshot)
         ledger_files = listing(project.ledger)

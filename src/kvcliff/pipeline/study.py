@@ -14,7 +14,7 @@ from pydantic import Field, validate_call
 
 from kvcliff.config import limits
 from kvcliff.config.load import load_config
-from kvcliff.core.errors import EXIT_NOT_NOW, EXIT_NOT_SET_UP, KvcliffError, NotNow
+from kvcliff.core.errors import KvcliffError, NotNow
 from kvcliff.core.options import Options
 from kvcliff.pipeline.answers import Diagnosis, Diff, DismissedRun, GateAnswer, Plan, RunSummary
 from kvcliff.pipeline.cores import DEFAULT_CORES
@@ -39,7 +39,7 @@ class Study:
 
     `config` is another file than the folder's config.yaml, or the config itself as a dict. `cores` and
     `profile` mean what they do to Snakemake: with a profile, runs and oracles go to its executor.
-    Every method reads the config and probes the targets afresh.
+    `table`, `diff` and `dismiss` go by the last run. The other methods read the config and probe afresh.
     """
 
     def __init__(
@@ -50,6 +50,8 @@ class Study:
         cores: int = DEFAULT_CORES,
         profile: str | PathLike[str] | None = None,
     ) -> None:
+        if cores < 1:
+            raise ValueError(f"`cores` must be at least 1, not {cores}.")
         self._project = project_for(Path(folder).absolute(), config)
         self._cores, self._profile = cores, profile
 
@@ -88,22 +90,16 @@ class Study:
     @validate_call
     def run(self, fail_on: FailOn | None = None) -> RunSummary:
         """Runs what the matrix lacks, and writes results/. Where `kvcliff run` fails, it then raises."""
+        from kvcliff.pipeline.problems import failure_of
+        from kvcliff.pipeline.publish import stored_table
+
         lab = self._lab()
         summary = lab.run_matrix()
         if summary.problems:
             raise KvcliffError(for_terminal(" ".join(summary.problems)))
-        if fail_on:
-            self.require(fail_on)
-        return RunSummary(text=summary.text, problems=[], device_runs=lab.device_runs)
-
-    @validate_call
-    def require(self, fail_on: FailOn) -> None:
-        """Raises where `kvcliff run --fail-on` fails, going by the last run."""
-        from kvcliff.pipeline.problems import failure_of
-        from kvcliff.pipeline.publish import stored_table
-
-        if failure := failure_of(stored_table(self._project), fail_on):
+        if fail_on and (failure := failure_of(stored_table(self._project), fail_on)):
             raise KvcliffError(for_terminal(failure))
+        return RunSummary(text=summary.text, problems=[], device_runs=lab.device_runs)
 
     def rerun(self, *, dry_run: bool = False, **columns: object) -> RunSummary:
         """Adds an attempt at each cell of the matrix whose row has these values, one or a list of each."""
@@ -112,11 +108,15 @@ class Study:
         if unknown := sorted(columns.keys() - {*COLUMNS}):
             raise KvcliffError(f"The table has no column {unknown[0]!r}. docs/formats.md lists them.")
         wanted = {name: _listed(value) for name, value in columns.items() if value is not None}
+        if "options" in wanted:
+            wanted["options"] = [
+                Options(each).json if isinstance(each, Mapping) else each for each in wanted["options"]
+            ]
         lab = self._lab()
         matching = [
             (cell, row)
             for cell, row in zip(lab.config.cells(), lab.table().rows, strict=False)
-            if all(getattr(row, name) in values for name, values in wanted.items() if values)
+            if all(getattr(row, name) in values for name, values in wanted.items())
         ]
         cells = [cell for cell, row in matching if row.cell_key]
         if not cells:
@@ -132,7 +132,7 @@ class Study:
         problems, exit_code = [], 1
         try:
             lab.measure(cells, again=True)
-        except NotNow as error:
+        except KvcliffError as error:
             problems, exit_code = [str(error)], error.exit_code
         finally:
             summary = lab.publish()
@@ -194,8 +194,7 @@ class Study:
         )
         gate = Gate(lab, model, target, prompt, criteria)
         document = gate.plan() if dry_run else gate.run()
-        away = "not-now" if gate.was_interrupted else gate.state.status
-        failure = {"not-now": EXIT_NOT_NOW, "not-set-up": EXIT_NOT_SET_UP}.get(away, 1)
+        failure = (NotNow if gate.was_interrupted else gate.state.error).exit_code
         return GateAnswer(
             **document, text=terminal_text(document), exit_code=failure * (document["status"] != "fixed")
         )
@@ -219,8 +218,7 @@ class Study:
         dry_run: bool = False,
     ) -> Diagnosis:
         """Finds the edge of a fault and separates its causes. If it is cut off, `complete` is false."""
-        from kvcliff.analysis.investigate.asking import Options as Asked
-        from kvcliff.analysis.investigate.asking import ask, ready_target
+        from kvcliff.analysis.investigate.asking import Arguments, ask, ready_target
         from kvcliff.analysis.investigate.document import document_of, plan_of, store, terminal_text
         from kvcliff.analysis.investigate.driver import Investigation
         from kvcliff.analysis.investigate.search import forecast
@@ -229,7 +227,7 @@ class Study:
         if target:
             ready_target(lab, target)
         table = lab.table()
-        asked = Asked(
+        asked = Arguments(
             model=model,
             target=target,
             prompt=prompt,

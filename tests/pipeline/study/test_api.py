@@ -91,12 +91,21 @@ def test_the_config_may_be_a_dict_or_another_file(study, phone, tiny_llama, tmp_
         lambda api: api.investigate(axis="time"),
         lambda api: api.run(fail_on="faults"),
         lambda api: api.rerun(size=1024),
+        lambda api: api.rerun(verdict=[]),
+        lambda api: api.rerun(options={"kv_bits": 8}),
     ],
 )
 def test_a_bad_argument_costs_no_device_time(study, phone, call):
     with pytest.raises((ValueError, kvcliff.KvcliffError)):
         call(kvcliff.Study(study.root))
     assert phone.runs == 0
+
+
+def test_an_empty_matrix_proves_nothing(study, phone, tiny_llama):
+    with pytest.raises(kvcliff.KvcliffError, match="no cell that could prove health"):
+        kvcliff.Study(study.root, replay_config(tiny_llama, {"phone": phone}) | {"matrix": []}).run(
+            "unproven"
+        )
 
 
 def test_a_run_gets_its_share_of_threads_and_the_caller_keeps_its_own(study, phone, monkeypatch):
@@ -160,6 +169,22 @@ def test_a_gate_with_options_speaks_for_them_alone(study, tmp_path):
     assert api.gate(**SMALL_GATE, dry_run=True).status == "untested"
     flags = [word for name, value in SMALL_GATE.items() for word in (f"--{name.replace('_', '-')}", value)]
     assert study.kvcliff("gate", *flags, "--option", "kv_bits=8").stdout.startswith("fixed")
+    study.write(
+        {
+            "models": models,
+            "prompts": {"p": {"text": "ab"}},
+            "targets": {"t": phone.target()},
+            "matrix": {
+                "model": "m",
+                "target": "t",
+                "prompt": "p",
+                "capacity": 64,
+                "options": {"kv_bits": [8, 4]},
+            },
+        }
+    )
+    [cell] = api.rerun(options={"kv_bits": 8}, dry_run=True).text.splitlines()
+    assert "kv_bits=8" in cell
     assert "kv_bit" in study.kvcliff("gate", *flags, "--option", "kv_bit=8", ok=False).stdout
 
 

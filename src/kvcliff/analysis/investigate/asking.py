@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from kvcliff.analysis.investigate.models import state_shape, variants_of
-from kvcliff.analysis.investigate.question import Axis, Question, Subject, choose_ends, choose_subject
+from kvcliff.analysis.investigate.question import Question, SearchAxis, Subject, choose_ends, choose_subject
 from kvcliff.analysis.investigate.sizes import power_of_two_from
-from kvcliff.core.errors import KvcliffError, NotNow, NotSetUp
+from kvcliff.core.errors import KvcliffError
 from kvcliff.core.records import Abilities, Cell, Settings
 from kvcliff.core.rows import Table
+from kvcliff.core.settings import DEFAULTS
 from kvcliff.pipeline.lab import Lab
 from kvcliff.pipeline.planner import unavailable
 from kvcliff.pipeline.probing import TargetState
@@ -17,20 +18,18 @@ def ready_target(lab: Lab, name: str) -> TargetState:
     """The target's state if it is ready. Otherwise raises, with the exit status for the reason."""
     state = lab.target(name)
     if state.status != "ready":
-        raise {"not-now": NotNow, "not-set-up": NotSetUp}.get(state.status, KvcliffError)(
-            unavailable(name, state)
-        )
+        raise state.error(unavailable(name, state))
     return state
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Arguments:
     """What the user asked of `investigate`. None means that it is to be worked out."""
 
     model: str | None
     target: str | None
     prompt: str | None
-    axis: Axis | None
+    axis: SearchAxis | None
     good: int | None
     bad: int | None
     capacity: int | None
@@ -39,7 +38,7 @@ class Options:
     extra_runs: int
 
 
-def ask(lab: Lab, table: Table, options: Options) -> tuple[Subject, Question]:
+def ask(lab: Lab, table: Table, options: Arguments) -> tuple[Subject, Question]:
     """What to investigate and how, from the options, the config and the runs so far."""
     subject = choose_subject(lab.config, table.rows, options.model, options.target, options.prompt)
     target, model = ready_target(lab, subject.target), lab.model(subject.model)
@@ -58,14 +57,10 @@ def ask(lab: Lab, table: Table, options: Options) -> tuple[Subject, Question]:
         raise KvcliffError(f"--good ({ends.good}) must be smaller than --bad ({ends.bad}).")
     like = ends.like or _first_in_matrix(lab, subject) or Settings(capacity=ends.bad)
     tokens, context = options.tokens or like.tokens, model.facts.context
-    base = Settings(
-        capacity=ends.bad,
-        tokens=tokens,
-        strategy="fixed" if "fixed" in abilities.strategies else "growing",
-        engine=like.engine,
-        ballast_mib=like.ballast_mib,
-        options=like.options,
-    )
+    # The search adds these back where the fault needs them. All else stays as in the cell that failed.
+    plain = {name: DEFAULTS[name] for name in ("compile_cache", "temperature", "fill", "turns")}
+    strategy = "fixed" if "fixed" in abilities.strategies else "growing"
+    base = like.model_copy(update={**plain, "capacity": ends.bad, "tokens": tokens, "strategy": strategy})
     if ends.axis == "fill":
         roomy = power_of_two_from(ends.bad + tokens)
         usual = (

@@ -9,7 +9,7 @@ from kvcliff._util.files import safe_name, write_atomic, write_json
 from kvcliff._util.hashing import key_of
 from kvcliff.analysis.investigate.driver import Investigation
 from kvcliff.analysis.investigate.evidence import Experiment, Observations, Trial
-from kvcliff.analysis.investigate.findings import Diagnosis, Edge
+from kvcliff.analysis.investigate.findings import Conclusion, Edge
 from kvcliff.analysis.investigate.models import ready_form
 from kvcliff.analysis.investigate.search import budget
 from kvcliff.config.models import Model
@@ -135,12 +135,12 @@ def _runs(evidence: Observations, trials: Iterable[Trial]) -> list[str]:
     )
 
 
-def _is_exact(diagnosis: Diagnosis) -> bool:
+def _is_exact(diagnosis: Conclusion) -> bool:
     low, high = diagnosis.last_good, diagnosis.first_bad
     return low is not None and high is not None and Edge(low, high).exact
 
 
-def _summary(diagnosis: Diagnosis) -> str:
+def _summary(diagnosis: Conclusion) -> str:
     supported, still_open = diagnosis.named("supported"), diagnosis.named("open")
     axis = "capacity" if diagnosis.question.axis == "capacity" else "a prompt length of"
     if diagnosis.first_bad is None and not supported:
@@ -187,7 +187,7 @@ def markdown_text(document: Document) -> str:
         for each in document["experiments"]
     ]
     parts = [
-        f"# Diagnosis of {for_markdown(_title(document))}",
+        f"# Conclusion of {for_markdown(_title(document))}",
         *map(for_markdown, [age, document["summary"], *_remarks(document), build]),
         "## Causes",
         _table(("Cause", "Status", "Evidence"), causes),

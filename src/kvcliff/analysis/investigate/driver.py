@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from kvcliff.analysis.investigate.evidence import Experiment, Observation, Observations, Outcome, Trial
-from kvcliff.analysis.investigate.findings import Diagnosis
+from kvcliff.analysis.investigate.findings import Conclusion
 from kvcliff.analysis.investigate.models import probe_for, probe_name, variants_of
 from kvcliff.analysis.investigate.question import Question, Subject
 from kvcliff.analysis.investigate.search import advance
@@ -100,7 +100,7 @@ class Investigation:
         self._rebuilder = variants_of(lab, subject)
 
     @property
-    def diagnosis(self) -> Diagnosis:
+    def diagnosis(self) -> Conclusion:
         return advance(self.question, self.evidence)
 
     def read_ledger(self) -> None:

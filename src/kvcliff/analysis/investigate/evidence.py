@@ -7,6 +7,7 @@ from typing import Literal
 from kvcliff.analysis.investigate.causes import CAUSE
 from kvcliff.core.protocol import GpuUse
 from kvcliff.core.records import Abilities, Settings
+from kvcliff.core.settings import in_words
 
 # `good` proves health and `bad` shows a fault; the rest is no evidence. `unbound`: it cannot run as
 # asked. `lost`: refused, which may be for once. `unclear`: there was output, but it proves neither.
@@ -96,7 +97,18 @@ def describe(settings: Settings) -> str:
         f"{settings.turns} turns" if settings.turns > 1 else "",
         f"{settings.ballast_mib} MiB of ballast" if settings.ballast_mib else "",
     ]
-    return ", ".join(filter(None, parts))
+    worded = {
+        "capacity",
+        "tokens",
+        "strategy",
+        "fill",
+        "compile_cache",
+        "temperature",
+        "turns",
+        "ballast_mib",
+    }
+    others = (name for name in settings.model_dump(exclude_defaults=True) if name not in worded)
+    return ", ".join(filter(None, [*parts, *(in_words(name, getattr(settings, name)) for name in others)]))
 
 
 class Needed(Exception):

@@ -8,7 +8,7 @@ from kvcliff.analysis.investigate.evidence import Experiment, Trial
 from kvcliff.analysis.investigate.question import Question
 
 Cause = str  # a name in causes.py
-CAUSES: tuple[Cause, ...] = names_of("size", "setting", "other")  # those that any model can have
+GENERAL_CAUSES: tuple[Cause, ...] = names_of("size", "setting", "other")  # those that any model can have
 
 CauseStatus = Literal["supported", "excluded", "open"]
 
@@ -29,7 +29,7 @@ UNTRIED = CauseFinding("open", "No experiment separated it.")
 
 def untried(question: Question) -> Findings:
     """Every cause that applies to the question, still open."""
-    return dict.fromkeys([*CAUSES, *(each.cause for each in question.rebuilds)], UNTRIED)
+    return dict.fromkeys([*GENERAL_CAUSES, *(each.cause for each in question.rebuilds)], UNTRIED)
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ class Edge:
 
 
 @dataclass
-class Diagnosis:
+class Conclusion:
     """The edge and its causes, as far as the evidence goes. It is final when `next` is None."""
 
     question: Question  # with the axis and the conditions under which the fault showed
     last_good: int | None = None
     first_bad: int | None = None
     monotone: bool | None = None
-    causes: Findings = field(default_factory=lambda: dict.fromkeys(CAUSES, UNTRIED))
+    causes: Findings = field(default_factory=lambda: dict.fromkeys(GENERAL_CAUSES, UNTRIED))
     notes: list[str] = field(default_factory=list)
     trials: dict[Trial, str] = field(default_factory=dict)  # each with its purpose
     next: Experiment | None = None

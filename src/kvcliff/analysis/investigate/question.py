@@ -12,7 +12,7 @@ from kvcliff.core.proof import NO_OUTPUT
 from kvcliff.core.records import Abilities, Settings
 from kvcliff.core.rows import Row
 
-Axis = Literal["capacity", "fill"]
+SearchAxis = Literal["capacity", "fill"]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Rebuild:
 class Question:
     """The range to search, the settings to search it under, and what the target can do."""
 
-    axis: Axis
+    axis: SearchAxis
     good: int
     bad: int
     base: Settings  # of every trial, apart from the axis
@@ -83,7 +83,7 @@ class Question:
 
 
 @lru_cache(maxsize=4096)  # every step of a search replays it from the start
-def _along(base: Settings, axis: Axis, size: int) -> Trial:
+def _along(base: Settings, axis: SearchAxis, size: int) -> Trial:
     return Trial(base).but(**{axis: size})
 
 
@@ -100,7 +100,7 @@ class Subject:
 class Ends:
     """The axis, and a passing and a failing size on it, from which the search starts."""
 
-    axis: Axis
+    axis: SearchAxis
     good: int
     bad: int
     like: Settings | None  # the cell that showed the fault, whose runs can be used again
@@ -137,7 +137,7 @@ def choose_subject(
     raise KvcliffError("There is nothing to investigate. Add a model, a target and a prompt to config.yaml.")
 
 
-def choose_ends(rows: Sequence[Row], axis: Axis | None, good: int | None, bad: int | None) -> Ends:
+def choose_ends(rows: Sequence[Row], axis: SearchAxis | None, good: int | None, bad: int | None) -> Ends:
     """The ends of the search, from the options or else from the subject's rows.
 
     The matrix's rows come first, so an investigation's own runs change nothing.
@@ -145,14 +145,14 @@ def choose_ends(rows: Sequence[Row], axis: Axis | None, good: int | None, bad: i
     for pool in ([row for row in rows if row.current], rows):
         failing = sorted(filter(_fails, pool), key=_clearest_failure_first)
         if good is not None and bad is not None:
-            return Ends(axis or "capacity", good, bad, _settings(failing[0]) if failing else None)
+            return Ends(axis or "capacity", good, bad, failing[0].settings if failing else None)
         for alike in (True, False):
             for row in failing:
                 for each in (axis,) if axis else ("capacity", "fill"):
                     high = bad or _size(row, each)
                     low = good or _largest_pass(pool, row, each, below=high, alike=alike)
                     if low and low < high:
-                        return Ends(each, low, high, _settings(row))
+                        return Ends(each, low, high, row.settings)
         passing = [_size(row, axis or "capacity") for row in pool if _passes(row) and not failing]
         if bad and (low := max((size for size in passing if size < bad), default=0)):
             return Ends(axis or "capacity", low, bad, None)
@@ -165,11 +165,11 @@ def choose_ends(rows: Sequence[Row], axis: Axis | None, good: int | None, bad: i
 
 def _largest_pass(rows: Sequence[Row], failing: Row, axis: str, *, below: int, alike: bool) -> int:
     """With `alike`, only among cells that differ from `failing` in nothing but the axis."""
-    wanted = _settings(failing).model_dump(exclude={axis})
+    wanted = failing.settings.model_dump(exclude={axis})
     sizes = [
         _size(row, axis)
         for row in rows
-        if _passes(row) and (not alike or _settings(row).model_dump(exclude={axis}) == wanted)
+        if _passes(row) and (not alike or row.settings.model_dump(exclude={axis}) == wanted)
     ]
     return max((size for size in sizes if size < below), default=0)
 
@@ -183,7 +183,7 @@ def _passes(row: Row) -> bool:
 
 
 def _clearest_failure_first(row: Row) -> tuple[object, ...]:
-    settings = _settings(row)
+    settings = row.settings
     silent = row.verdict in NO_OUTPUT
     return (
         not row.current,
@@ -197,10 +197,6 @@ def _clearest_failure_first(row: Row) -> tuple[object, ...]:
 
 def _size(row: Row, axis: str) -> int:
     return (row.capacity if axis == "capacity" else row.prompt_tokens) or 0
-
-
-def _settings(row: Row) -> Settings:
-    return row.settings
 
 
 def _pair(subject: Subject) -> tuple[str, str]:

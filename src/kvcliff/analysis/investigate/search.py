@@ -20,7 +20,7 @@ from kvcliff.analysis.investigate.evidence import (
     Trial,
 )
 from kvcliff.analysis.investigate.experiments import excluded_by_failure, separate, settle
-from kvcliff.analysis.investigate.findings import CauseFinding, Diagnosis, Edge, Findings, untried
+from kvcliff.analysis.investigate.findings import CauseFinding, Conclusion, Edge, Findings, untried
 from kvcliff.analysis.investigate.question import Question
 from kvcliff.analysis.investigate.sizes import halvings
 
@@ -45,10 +45,10 @@ def _usual_runs(question: Question) -> int:
     return halvings(question.good, question.bad) + fixed + question.extra_runs
 
 
-def advance(question: Question, evidence: Observations) -> Diagnosis:
+def advance(question: Question, evidence: Observations) -> Conclusion:
     """Replays the search over the evidence. The diagnosis names the next experiment, if one is needed."""
     reader = EvidenceReader(evidence, _usual_runs(question), question.abilities)
-    diagnosis = Diagnosis(question, causes=untried(question))
+    diagnosis = Conclusion(question, causes=untried(question))
     try:
         try:
             _search(reader, diagnosis)
@@ -66,7 +66,7 @@ def advance(question: Question, evidence: Observations) -> Diagnosis:
     return diagnosis
 
 
-def _search(reader: EvidenceReader, diagnosis: Diagnosis) -> None:
+def _search(reader: EvidenceReader, diagnosis: Conclusion) -> None:
     """Fills in the diagnosis as it goes, so that an interrupted search claims only what it knows."""
     try:
         question = diagnosis.question = reproduce(reader, diagnosis.question)
@@ -164,7 +164,7 @@ def _repeatable(reader: EvidenceReader) -> CauseFinding:
     return CauseFinding("excluded", why, repeated)
 
 
-def _conclude_flaky(reader: EvidenceReader, diagnosis: Diagnosis, trial: Trial) -> None:
+def _conclude_flaky(reader: EvidenceReader, diagnosis: Conclusion, trial: Trial) -> None:
     """A pass no longer shows that a size is good, so only claims that rest on failures remain."""
     question = diagnosis.question
     failed, passed = reader.count(trial, "bad"), reader.count(trial, "good")

@@ -5,7 +5,7 @@ from typing import Self
 from kvcliff.core.records import Frozen, RopeFactors
 
 
-class Answer(Frozen):
+class OracleAnswer(Frozen):
     """What a reference and a score share: their variants for a LongRoPE model.
 
     Runtimes disagree on when LongRoPE's long factors apply (docs/oracle.md). A stored answer's own fields
@@ -26,7 +26,7 @@ class Answer(Frozen):
         return others.pop(convention).model_copy(update={"conventions": others})
 
 
-class Reference(Answer):
+class Reference(OracleAnswer):
     """The first greedy fp32 tokens after a prompt."""
 
     token_ids: tuple[int, ...]
@@ -34,7 +34,7 @@ class Reference(Answer):
     credit: str | None = None  # set for a published oracle, which cannot score other outputs
 
 
-class Score(Answer):
+class Score(OracleAnswer):
     """One output, teacher-forced through the oracle. Every tuple has one entry per token.
 
     It stops early where the output leaves the model's vocabulary or context. Nothing in it depends

@@ -12,7 +12,7 @@ from typing import TypeVar
 from kvcliff._util.files import write_once
 from kvcliff._util.hashing import key_of
 from kvcliff.core.errors import KvcliffError
-from kvcliff.models.oracle.data import Answer, Reference, Score
+from kvcliff.models.oracle.data import OracleAnswer, Reference, Score
 
 Stored = TypeVar("Stored", Reference, Score)
 
@@ -65,7 +65,7 @@ class OracleStore:
 
     def add(self, shelf: str, name: str, libraries: str, value: Reference | Score) -> None:
         """Stores an answer. It never replaces another."""
-        unused = None if value.switch else set(Answer.model_fields)  # they are for LongRoPE
+        unused = None if value.switch else set(OracleAnswer.model_fields)  # they are for LongRoPE
         content = value.model_dump_json(exclude=unused).encode() + b"\n"
         path = self.folder / shelf / f"{name}.{libraries}.{_digest(content)}.json"
         if not path.exists():

@@ -11,7 +11,7 @@ from kvcliff.core.project import Project
 from kvcliff.core.records import Cell, Record
 from kvcliff.pipeline.answers import Answer
 from kvcliff.pipeline.conformance import findings
-from kvcliff.pipeline.conformance.findings import Finding
+from kvcliff.pipeline.conformance.findings import Violation
 from kvcliff.pipeline.conformance.trials import TOKENS, ProbeChanged, Trials
 from kvcliff.pipeline.planner import unavailable
 from kvcliff.pipeline.probing import TargetState
@@ -43,7 +43,7 @@ class Conformance(Answer):
 
 def check_conformance(project: Project, target: str, model: str | None = None) -> Conformance:
     """Tries the target's runner with good and bad requests, and names the first finding of each kind."""
-    found: dict[str, Finding] = {}
+    found: dict[str, Violation] = {}
     unchecked: list[str] = []
     finished = False
     with tempfile.TemporaryDirectory(prefix="kvcliff-") as folder:
@@ -54,7 +54,7 @@ def check_conformance(project: Project, target: str, model: str | None = None) -
             finished = True
         except ProbeChanged as error:
             summary = f"{error} A probe must give the same answer before and after a run."
-            found.setdefault("probe-unstable", Finding("probe-unstable", summary))
+            found.setdefault("probe-unstable", Violation("probe-unstable", summary))
         except (NotNow, NotSetUp) as error:
             unchecked.append(str(error))
     status: Status = "faulty" if found else "conforms" if finished else "untested"
@@ -72,15 +72,19 @@ def check_conformance(project: Project, target: str, model: str | None = None) -
     )
 
 
-def _examine(project: Project, trials: Trials, model: str | None, unchecked: list[str]) -> Iterator[Finding]:
+def _examine(
+    project: Project, trials: Trials, model: str | None, unchecked: list[str]
+) -> Iterator[Violation]:
     state = trials.planner.target(trials.target)
     if state.status == "broken":
-        yield Finding("probe-invalid", state.message)
+        yield Violation("probe-invalid", state.message)
         unchecked.append("All else, until its probe answers.")
         return
     if state.status != "ready":
         raise NotSetUp(unavailable(trials.target, state))
     again = probe_target(project, trials.target, trials.planner.config.targets[trials.target])
+    if again.status == "not-now":
+        raise NotNow(unavailable(trials.target, again))
     yield from findings.of_probes(state, again)
     yield from _Runs(trials, trials.plain_cell(model), state, unchecked).examine()
 
@@ -93,7 +97,7 @@ class _Runs:
         self._trials, self._plain, self._unchecked = trials, plain, unchecked
         self._abilities, self._has_compile_cache = state.abilities, state.compile_cache
 
-    def examine(self) -> Iterator[Finding]:
+    def examine(self) -> Iterator[Violation]:
         first = self._run()
         yield from self._greedy(first, "a plain greedy run")
         if first.status != "ok":
@@ -108,7 +112,7 @@ class _Runs:
     def _run(self, **changes: Any) -> Record:
         return self._trials.run(self._plain, **changes)
 
-    def _form(self, record: Record, asked: str) -> Iterator[Finding]:
+    def _form(self, record: Record, asked: str) -> Iterator[Violation]:
         """All that can be checked without the oracle."""
         if record.status != "ok":
             yield findings.of_failure(record, asked)
@@ -117,7 +121,7 @@ class _Runs:
         yield from findings.of_capacity(record, self._abilities)
         yield from findings.of_times(record)
 
-    def _greedy(self, record: Record, asked: str) -> Iterator[Finding]:
+    def _greedy(self, record: Record, asked: str) -> Iterator[Violation]:
         yield from self._form(record, asked)
         if record.status == "ok":
             row = self._trials.judged(self._plain, record)
@@ -125,17 +129,17 @@ class _Runs:
             if row.verdict in ("plausible", "capped"):
                 self._unchecked.append(f"The tokens of {asked}, which is {row.verdict}: {row.reason}")
 
-    def _repeat(self, first: Record) -> Iterator[Finding]:
+    def _repeat(self, first: Record) -> Iterator[Violation]:
         again = self._run()
         yield from self._form(again, "the same run again")
         if again.status == "ok" and again.token_ids != first.token_ids:
-            yield Finding(
+            yield Violation(
                 "greedy-differs",
                 "Two runs at temperature 0 gave different tokens. Take the likeliest token, and keep no "
                 "state between runs.",
             )
 
-    def _temperature(self, greedy: Record) -> Iterator[Finding]:
+    def _temperature(self, greedy: Record) -> Iterator[Violation]:
         if not self._abilities.honours("temperature"):
             return
         sample = self._run(temperature=_HOT)
@@ -144,13 +148,13 @@ class _Runs:
             return
         yield from self._form(sample, f"temperature {_HOT:g}")
         if len(sample.token_ids) > 1 and sample.token_ids == greedy.token_ids:
-            yield Finding(
+            yield Violation(
                 "temperature-ignored",
                 f"At temperature {_HOT:g} it gave its greedy tokens. Sample, or leave `temperature` out of "
                 "the probe's `settings`.",
             )
 
-    def _settings(self) -> Iterator[Finding]:
+    def _settings(self) -> Iterator[Violation]:
         """All in one run, and one at a time only if that fails."""
         declared = {
             name: value
@@ -160,6 +164,8 @@ class _Runs:
         }
         if not declared:
             return
+        if unseen := [name for name in declared if name != "turns"]:
+            self._unchecked.append(f"That {', '.join(unseen)} take effect: the tokens cannot show it.")
         together = self._run(**declared)
         if together.status == "ok":
             yield from self._greedy(together, _written(declared))
@@ -173,7 +179,7 @@ class _Runs:
                 failed[name], together = value, alone
         yield _failed_setting(together, failed or declared)
 
-    def _options(self) -> Iterator[Finding]:
+    def _options(self) -> Iterator[Violation]:
         """Only the matrix knows good values. Their tokens are not judged: an option may cost accuracy."""
         declared = set(self._abilities.options)
         sets = [
@@ -189,9 +195,11 @@ class _Runs:
             if record.status == "ok":
                 yield from self._form(record, str(options))
             else:
-                yield Finding(
+                yield Violation(
                     "option-fails", f"With {options}, the run ended as `{record.status}`: {record.message}"
                 )
+        if tried:
+            self._unchecked.append("The tokens under its options, which the matrix judges.")
         if untried := sorted(declared - {name for name, _ in tried}):
             self._unchecked.append(
                 f"Good values of {', '.join(untried)}. Give the target some in the matrix."
@@ -202,12 +210,12 @@ class _Runs:
             yield from _must_not_crash(record, f"`{name}: {_NO_SUCH_VALUE}`")
             taken += [name] * (record.status == "ok")
         if taken:
-            yield Finding(
+            yield Violation(
                 "option-ignored",
                 f"It ran with `{_NO_SUCH_VALUE}` for {', '.join(taken)}. Refuse what it cannot honour.",
             )
 
-    def _past_the_capacity(self) -> Iterator[Finding]:
+    def _past_the_capacity(self) -> Iterator[Violation]:
         capacity = len(self._trials.records[0].prompt_ids) + TOKENS // 2
         record = self._run(capacity=capacity)
         yield from _must_not_crash(record, f"more tokens than a capacity of {capacity} holds")
@@ -222,17 +230,17 @@ def _written(settings: dict[str, Any]) -> str:
     return ", ".join(f"`{name}: {value}`" for name, value in settings.items())
 
 
-def _failed_setting(record: Record, settings: dict[str, Any]) -> Finding:
-    return Finding(
+def _failed_setting(record: Record, settings: dict[str, Any]) -> Violation:
+    return Violation(
         "setting-fails",
         f"With {_written(settings)}, the run ended as `{record.status}`: {record.message} List only what it "
         "honours in the probe's `settings` and `strategies`.",
     )
 
 
-def _must_not_crash(record: Record, asked: str) -> Iterator[Finding]:
+def _must_not_crash(record: Record, asked: str) -> Iterator[Violation]:
     if record.status in ("crashed", "hung"):
-        yield Finding(
+        yield Violation(
             "crash-for-refusal",
             f"Asked for {asked}, it {record.status}, which counts against the runtime. Give "
             f"`status: refused` with a `message`. ({record.message})",

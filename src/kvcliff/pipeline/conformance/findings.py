@@ -13,82 +13,82 @@ from kvcliff.pipeline.probing import TargetState
 _CLOCK_SLACK_S = 0.05
 
 
-class Finding(NamedTuple):
+class Violation(NamedTuple):
     """One thing that the runner gets wrong, and what it should do."""
 
     kind: str
     summary: str
 
 
-def of_probes(first: TargetState, second: TargetState) -> Iterator[Finding]:
+def of_probes(first: TargetState, second: TargetState) -> Iterator[Violation]:
     """Compares two answers in a row, and checks the names that they declare."""
     assert first.identity and first.abilities
     changes = second.identity.changes_since(first.identity) if second.identity else [second.message]
     if changes or (first.abilities, first.planted) != (second.abilities, second.planted):
-        yield Finding(
+        yield Violation(
             "probe-unstable",
             f"Two probes in a row differ ({', '.join(changes) or 'in what they declare'}). Leave out all "
             "that varies, such as times and process ids.",
         )
     known = [name for name in BUILT_IN if name in Request.model_fields]
     for name in (name for name in first.abilities.settings or () if name not in BUILT_IN):
-        yield Finding(
+        yield Violation(
             "probe-invalid",
             f"`settings` lists {name!r}, which is none of {', '.join(known)}. List a runtime's own setting "
             "under `options`.",
         )
 
 
-def of_failure(record: Record, asked: str) -> Finding:
+def of_failure(record: Record, asked: str) -> Violation:
     """Names a run that should have given tokens, and gave none."""
     said = f"Asked for {asked}, the run ended as `{record.status}`: {record.message}"
     if "wrote the result of another run" in record.message:
-        return Finding("wrong-run-id", "Its result has another `run_id`. Copy the request's.")
+        return Violation("wrong-run-id", "Its result has another `run_id`. Copy the request's.")
     if record.message.startswith("It exited with status 0"):
-        return Finding("result-invalid", said)
-    return Finding(record.status, said)
+        return Violation("result-invalid", said)
+    return Violation(record.status, said)
 
 
-def of_length(record: Record) -> Iterator[Finding]:
+def of_length(record: Record) -> Iterator[Violation]:
     """Holds the tokens and turns of a run to those that were asked for."""
     asked, got = record.settings, len(record.token_ids)
     if got > asked.tokens:
-        yield Finding(
+        yield Violation(
             "too-many-tokens", f"It gave {got} tokens for {asked.tokens}. Give no prompt ids, and stop there."
         )
     elif got < asked.tokens and record.stop_reason != "eos":
-        yield Finding(
+        yield Violation(
             "too-few-tokens",
             f"It gave {got} tokens for {asked.tokens}. Read on, or give `stop_reason: eos` if it ended so.",
         )
     elif got == asked.tokens and asked.turns > 1 and record.turns != asked.turns:
-        yield Finding(
+        yield Violation(
             "turns-unconfirmed",
             f"Asked for {asked.turns} turns, it reported {record.turns or 'none'}. Give the `turns` that "
             "ran, or leave `turns` out of the probe's `settings`.",
         )
 
 
-def of_capacity(record: Record, abilities: Abilities) -> Iterator[Finding]:
+def of_capacity(record: Record, abilities: Abilities) -> Iterator[Violation]:
     """Checks that `bound_capacity` is there, and could hold what the run put in the cache."""
     bound = record.bound_capacity
     held = len(record.prompt_ids) + min(len(record.token_ids), record.settings.tokens) - 1
     if bound is None:
         if not abilities.dynamic:
-            yield Finding(
+            yield Violation(
                 "capacity-unconfirmed",
                 "It gave no `bound_capacity`, so no run can prove health. Read it from the runtime, or "
                 "declare `cache: dynamic` in the probe.",
             )
     elif held > bound and not abilities.overflow:
-        yield Finding(
+        yield Violation(
             "capacity-copied" if bound == record.settings.capacity else "capacity-impossible",
             f"It held {held} positions, and reported a `bound_capacity` of {bound}. Read that from the "
             "runtime, never from the request; or declare `overflow` or `cache: dynamic` in the probe.",
         )
 
 
-def of_times(record: Record) -> Iterator[Finding]:
+def of_times(record: Record) -> Iterator[Violation]:
     """Holds the reported times to the clock, and to the target's memory bandwidth."""
     reported, rate = (record.ttft_s or 0) + (record.decode_s or 0), tokens_per_s(record)
     limit = ceiling(record.target_facts.bandwidth_gb_s, record.model_facts.bytes_per_token)
@@ -100,12 +100,12 @@ def of_times(record: Record) -> Iterator[Finding]:
         problem = f"It reported {rate:.0f} tokens/s, and the target's memory can feed {limit:.0f}"
     else:
         return
-    yield Finding("impossible-times", f"{problem}. Give measured seconds, or null.")
+    yield Violation("impossible-times", f"{problem}. Give measured seconds, or null.")
 
 
-def of_verdict(row: Row, asked: str) -> Iterator[Finding]:
+def of_verdict(row: Row, asked: str) -> Iterator[Violation]:
     """Passes on what the judge holds against a greedy run."""
     if row.verdict in ("corrupt", "suspect"):
-        yield Finding("wrong-tokens", f"Asked for {asked}, its output was {row.verdict}: {row.reason}")
+        yield Violation("wrong-tokens", f"Asked for {asked}, its output was {row.verdict}: {row.reason}")
     elif row.verdict == "truncated":
-        yield Finding("too-few-tokens", f"Asked for {asked}, its output was cut short: {row.reason}")
+        yield Violation("too-few-tokens", f"Asked for {asked}, its output was cut short: {row.reason}")

@@ -11,7 +11,7 @@ from kvcliff.config.models import Model
 from kvcliff.config.schema import Prompt
 from kvcliff.core.errors import KvcliffError, NotNow, NotSetUp
 from kvcliff.core.project import Project
-from kvcliff.core.records import Cell, Record
+from kvcliff.core.records import Abilities, Cell, Record
 from kvcliff.core.rows import Row
 from kvcliff.core.settings import Settings
 from kvcliff.models.oracle.store import OracleStore
@@ -80,7 +80,8 @@ class Trials:
             model=model, target=self.target, prompt=prompt, settings=Settings(capacity=capacity, tokens=1)
         )
         needed = len(self.planner.prompt_ids(cell)) + TOKENS
-        settings = Settings(capacity=max(capacity, needed), tokens=TOKENS)
+        strategy = (self.planner.target(self.target).abilities or Abilities()).strategies[0]
+        settings = Settings(capacity=max(capacity, needed), tokens=TOKENS, strategy=strategy)
         return cell.model_copy(update={"settings": settings})
 
     def run(self, plain: Cell, **changes: object) -> Record:

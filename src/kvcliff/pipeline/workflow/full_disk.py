@@ -27,13 +27,17 @@ class FullDiskNote:
         return self.folder / "full-disk.note"
 
     def reserve(self) -> None:
+        """Takes the room for the note while there still is some."""
         write_atomic(self._path, b" " * _SIZE, durable=False)
 
     def write(self, error: OSError) -> None:
+        """Writes over the reserved bytes, which needs no free space."""
         with contextlib.suppress(OSError), self._path.open("r+b") as note:
             note.write(plain_message(error).encode(errors="replace")[:_SIZE].ljust(_SIZE))
 
     def replace_snakemakes_tracebacks(self) -> None:
+        """Turns Snakemake's own reports of a full disk into the note."""
+
         def is_about_something_else(_: logging.LogRecord) -> bool:
             error = sys.exception()
             if isinstance(error, OSError) and is_disk_full(error):
