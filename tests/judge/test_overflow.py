@@ -57,3 +57,11 @@ def test_attempts_that_differ_only_past_the_capacity_are_flaky():
 
 def test_a_smaller_cache_than_asked_forgets_sooner_and_is_capped():
     assert overflowing((*HEAD[:14], *TEXT, *TEXT[:10]), bound_capacity=17).verdict == "capped"
+
+
+def test_a_cache_that_was_rounded_up_is_judged_in_full():
+    def roomy(attempt):
+        return judged(case(attempt, capacity=27, tokens=54, bound_capacity=256))
+
+    assert (roomy(output({40: 20.0}, 54)).verdict, roomy(output(length=54)).verdict) == ("corrupt", "exact")
+    assert "nothing overflowed" in roomy(output(length=54)).reason
