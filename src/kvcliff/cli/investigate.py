@@ -8,6 +8,7 @@ import typer
 
 from kvcliff.cli.shared import AsJson, ConfigFile, Cores, Profile, finish
 from kvcliff.config import limits
+from kvcliff.config.options import parse_options
 from kvcliff.pipeline.cores import DEFAULT_CORES
 from kvcliff.pipeline.study import Study
 from kvcliff.report.escape import for_terminal
@@ -63,6 +64,9 @@ def command(
         bool, typer.Option("--dry-run", "-n", help="Show the next experiments and their cost.")
     ] = False,
     as_json: AsJson = False,
+    option: Annotated[
+        list[str] | None, typer.Option(help="NAME=VALUE, where cells fail under several sets of options.")
+    ] = None,
     config: ConfigFile = None,
     cores: Cores = DEFAULT_CORES,
     profile: Profile = None,
@@ -81,6 +85,7 @@ def command(
         count_as_bad=[each.value for each in count_as_bad or ()],
         extra_runs=extra_runs,
         retry=retry,
+        options=parse_options(option) if option else None,
         dry_run=dry_run,
     )
     if as_json and answer.exit_code == 1:

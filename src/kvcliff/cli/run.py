@@ -1,5 +1,6 @@
 """`kvcliff run`"""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -35,7 +36,15 @@ def command(
     # As if the environment were activated, for runners that start `python`.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     snakefile = [] if (project.root / "Snakefile").exists() else ["--snakefile", str(shipped("Snakefile"))]
-    snakemake = [sys.executable, "-m", "snakemake", "--cores", str(DEFAULT_CORES), *snakefile, *context.args]
+    snakemake = [
+        sys.executable,
+        "-m",
+        "snakemake",
+        "--cores",
+        str(DEFAULT_CORES),
+        *snakefile,
+        *_with_configfile(context.args),
+    ]
     if fail_on is None:
         os.execv(sys.executable, snakemake)
     if status := _wait_for(snakemake):
@@ -46,6 +55,14 @@ def command(
 
     if failure := failure_of(stored_table(project), fail_on):
         raise KvcliffError(for_terminal(failure))
+
+
+def _with_configfile(arguments: list[str]) -> list[str]:
+    """`--config FILE` means what it does to our other commands. `--config KEY=VALUE` stays Snakemake's."""
+    return [
+        "--configfile" if word == "--config" and "=" not in following else word
+        for word, following in itertools.zip_longest(arguments, arguments[1:], fillvalue="=")
+    ]
 
 
 def _wait_for(command: list[str]) -> int:

@@ -1,6 +1,7 @@
 """Setting up a study's folder: a new one from the shipped files, or one whose config is given in code."""
 
 import contextlib
+import datetime
 import json
 import os
 import shutil
@@ -34,10 +35,21 @@ def project_for(root: Path, config: str | os.PathLike[str] | Mapping[str, Any] |
     """A config that is given as a dict goes through a file, so that it is read and checked like any other."""
     if not isinstance(config, Mapping):
         return Project(root, os.fspath(config or "config.yaml"))
-    text = json.dumps(config, indent=1, ensure_ascii=False, default=str)
+    text = json.dumps(config, indent=1, ensure_ascii=False, default=plain_value, allow_nan=False)
     project = Project(root, f".kvcliff/configs/{key_of(text)}.yaml")
     write_once(project.config, text)
     return project
+
+
+def plain_value(value: object) -> object:
+    """What JSON cannot hold, as what its author meant: a NumPy number stays a number."""
+    if isinstance(value, os.PathLike | datetime.date):
+        return str(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, range):
+        return list(value)
+    raise ValueError(f"A config cannot hold {value!r:.60}. Use numbers, text, lists and dicts.")
 
 
 def create_study(project: Project) -> None:

@@ -3,10 +3,10 @@
 Each method imports what it needs, since `plan` must not wait for the libraries of the others.
 """
 
+import json
 import sys
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -16,12 +16,13 @@ from kvcliff.config import limits
 from kvcliff.config.load import load_config
 from kvcliff.core.errors import KvcliffError, NotNow
 from kvcliff.core.options import Options
+from kvcliff.core.project import Project
 from kvcliff.pipeline.answers import Diagnosis, Diff, DismissedRun, GateAnswer, Plan, RunSummary
 from kvcliff.pipeline.cores import DEFAULT_CORES
 from kvcliff.pipeline.ledger import Ledger
 from kvcliff.pipeline.plan import pending, reasons, runs_of
 from kvcliff.pipeline.planner import Planner
-from kvcliff.pipeline.scaffold import project_for
+from kvcliff.pipeline.scaffold import plain_value, project_for
 from kvcliff.report.escape import for_terminal
 
 if TYPE_CHECKING:
@@ -42,16 +43,15 @@ class Study:
     `table`, `diff` and `dismiss` go by the last run. The other methods read the config and probe afresh.
     """
 
+    @validate_call
     def __init__(
         self,
-        folder: str | PathLike[str] = ".",
-        config: str | PathLike[str] | Mapping[str, Any] | None = None,
+        folder: str | Path = ".",
+        config: str | Path | Mapping[str, Any] | None = None,
         *,
-        cores: int = DEFAULT_CORES,
-        profile: str | PathLike[str] | None = None,
+        cores: Annotated[int, Field(ge=1)] = DEFAULT_CORES,
+        profile: str | Path | None = None,
     ) -> None:
-        if cores < 1:
-            raise ValueError(f"`cores` must be at least 1, not {cores}.")
         self._project = project_for(Path(folder).absolute(), config)
         self._cores, self._profile = cores, profile
 
@@ -110,7 +110,7 @@ class Study:
         wanted = {name: _listed(value) for name, value in columns.items() if value is not None}
         if "options" in wanted:
             wanted["options"] = [
-                Options(each).json if isinstance(each, Mapping) else each for each in wanted["options"]
+                _options(each).json if isinstance(each, Mapping) else each for each in wanted["options"]
             ]
         lab = self._lab()
         matching = [
@@ -145,13 +145,18 @@ class Study:
         )
 
     def table(self) -> "pandas.DataFrame":
-        """The columns of verdicts.csv, judged from the ledger for the config and builds of the last run."""
+        """The columns of verdicts.csv, from the ledger. It probes unless the last run was of config.yaml."""
         import pandas
 
-        from kvcliff.pipeline.publish import stored_table
+        from kvcliff.pipeline.publish import SNAPSHOT_NAME, stored_snapshot, table_of
         from kvcliff.report.data import COLUMNS, as_dict
 
-        rows = list(map(as_dict, stored_table(self._project).rows))
+        project = self._project
+        # The last run may have been of another config, with the same names for other targets.
+        may_be_ours = project == Project(project.root) and (project.results / SNAPSHOT_NAME).exists()
+        last = stored_snapshot(project) if may_be_ours else None
+        is_ours = last and [each.cell for each in last.cells] == load_config(project).cells()
+        rows = list(map(as_dict, (table_of(project, last) if last and is_ours else self._lab().table()).rows))
         return pandas.DataFrame(rows, columns=list(COLUMNS), dtype=object).astype(_dtypes())
 
     @validate_call
@@ -167,7 +172,7 @@ class Study:
         tokens: Pair = 24,
         temperature: float = 0.7,
         safe_capacity: Size | None = None,
-        options: Mapping[str, bool | int | float | str] | None = None,
+        options: Mapping[str, Any] | None = None,
         dry_run: bool = False,
     ) -> GateAnswer:
         """Says whether the guards may go, running what is missing. Only `status == "fixed"` says yes."""
@@ -185,7 +190,7 @@ class Study:
             tokens,
             safe_capacity or sizes[0] // 2,
             reply_tokens,
-            Options(options),
+            _options(options or {}),
         )
         lab = self._lab()
         model, target = (
@@ -215,6 +220,7 @@ class Study:
         count_as_bad: Sequence[Literal["crashed", "hung", "suspect", "truncated"]] = (),
         extra_runs: Annotated[int, Field(ge=0, le=1000)] = 0,
         retry: bool = False,
+        options: Mapping[str, Any] | None = None,
         dry_run: bool = False,
     ) -> Diagnosis:
         """Finds the edge of a fault and separates its causes. If it is cut off, `complete` is false."""
@@ -238,6 +244,7 @@ class Study:
             tokens=tokens,
             state=state,
             extra_runs=extra_runs,
+            runtime_options=None if options is None else _options(options),
         )
         subject, question = ask(lab, table, asked)
         investigation = Investigation(lab, table, subject, question, count_as_bad, retry)
@@ -289,6 +296,10 @@ def _only(kind: str, names: Collection[str]) -> str:
             f"Give --{kind}: one of {', '.join(names) or 'those that you add to config.yaml'}."
         )
     return next(iter(names))
+
+
+def _options(values: Mapping[str, Any]) -> Options:
+    return Options(json.loads(json.dumps(dict(values), default=plain_value)))
 
 
 def _listed(value: object) -> list[object]:

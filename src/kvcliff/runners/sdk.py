@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from kvcliff._util.files import write_json
+from kvcliff._util.files import write_atomic
 from kvcliff.core.errors import EXIT_NOT_NOW, KvcliffError, is_disk_full, plain_message
 from kvcliff.core.protocol_version import PROTOCOL as PROTOCOL
 
@@ -105,7 +105,10 @@ def serve(
         except Refusal as refusal:
             result = refused(str(refusal))
         heading = {"protocol": PROTOCOL, "run_id": request["run_id"], "status": "ok"}
-        write_json(Path(arguments[-1]), {**heading, **result})
+        # Runtimes give NumPy and torch numbers.
+        write_atomic(
+            Path(arguments[-1]), json.dumps({**heading, **result}, default=lambda each: each.tolist())
+        )
     except KvcliffError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_code)

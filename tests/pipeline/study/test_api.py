@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import kvcliff
@@ -99,6 +100,43 @@ def test_a_bad_argument_costs_no_device_time(study, phone, call):
     with pytest.raises((ValueError, kvcliff.KvcliffError)):
         call(kvcliff.Study(study.root))
     assert phone.runs == 0
+
+
+def test_two_configs_in_one_folder_each_get_their_own_table(study, phone, tiny_llama):
+    other = kvcliff.Study(study.root, replay_config(tiny_llama, {"phone": phone}, capacity=np.array([512])))
+    other.run()
+    kvcliff.Study(study.root).run()
+    assert list(other.table().query("current").capacity) == [512]
+
+
+def test_numpy_values_keep_their_meaning_and_odd_ones_are_refused(study, tiny_llama):
+    phone = study.device(identity={"options": ["a", "b"]})
+    config = replay_config(
+        tiny_llama, {"phone": phone}, capacity=64, options={"a": np.int64(8), "b": np.True_}
+    )
+    assert kvcliff.Study(study.root, config).table().options[0] == '{"a": 8, "b": true}'
+    for arguments in ({"config": config | {"matrix": {1, 2}}}, {"config": [1]}, {"cores": 0}):
+        with pytest.raises(ValueError):
+            kvcliff.Study(study.root, **arguments)
+
+
+def test_investigate_keeps_to_one_set_of_options(study, tiny_llama):
+    phone = study.device(identity={"options": ["kv_bits"]}, at={"2048": {"corrupt": True}})
+    api = kvcliff.Study(study.root, replay_config(tiny_llama, {"phone": phone}, options={"kv_bits": [8, 4]}))
+    api.run()
+    with pytest.raises(kvcliff.KvcliffError, match="--option: kv_bits=8; kv_bits=4"):
+        api.investigate(dry_run=True)
+    answer = api.investigate(options={"kv_bits": np.int64(4)}, dry_run=True)
+    assert answer.settings["options"] == {"kv_bits": 4} and "kv_bits=4" in answer.text.splitlines()[0]
+
+
+@pytest.mark.slow
+def test_run_takes_a_config_file_as_the_other_commands_do(study, phone, tiny_llama):
+    (study.root / "other.yaml").write_text(
+        json.dumps(replay_config(tiny_llama, {"phone": phone}, capacity=512))
+    )
+    study.run("kvcliff", "run", "--config", "other.yaml", "--fail-on", "unproven")
+    assert study.verdicts() == {512: "exact"}
 
 
 def test_an_empty_matrix_proves_nothing(study, phone, tiny_llama):

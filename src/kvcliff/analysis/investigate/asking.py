@@ -3,9 +3,17 @@
 from dataclasses import dataclass
 
 from kvcliff.analysis.investigate.models import state_shape, variants_of
-from kvcliff.analysis.investigate.question import Question, SearchAxis, Subject, choose_ends, choose_subject
+from kvcliff.analysis.investigate.question import (
+    Question,
+    SearchAxis,
+    Subject,
+    choose_ends,
+    choose_options,
+    choose_subject,
+)
 from kvcliff.analysis.investigate.sizes import power_of_two_from
 from kvcliff.core.errors import KvcliffError
+from kvcliff.core.options import Options
 from kvcliff.core.records import Abilities, Cell, Settings
 from kvcliff.core.rows import Table
 from kvcliff.core.settings import DEFAULTS
@@ -36,6 +44,7 @@ class Arguments:
     tokens: int | None
     state: str | None
     extra_runs: int
+    runtime_options: Options | None = None
 
 
 def ask(lab: Lab, table: Table, options: Arguments) -> tuple[Subject, Question]:
@@ -47,6 +56,8 @@ def ask(lab: Lab, table: Table, options: Arguments) -> tuple[Subject, Question]:
         for row in table.rows
         if (row.bundle_id, row.target, row.prompt) == (model.facts.bundle_id, subject.target, subject.prompt)
     ]
+    chosen = choose_options(rows) if options.runtime_options is None else options.runtime_options
+    rows = [row for row in rows if row.option_set == chosen]
     abilities = target.abilities or Abilities()
     if abilities.dynamic and options.axis == "capacity":
         raise KvcliffError(
@@ -60,7 +71,9 @@ def ask(lab: Lab, table: Table, options: Arguments) -> tuple[Subject, Question]:
     # The search adds these back where the fault needs them. All else stays as in the cell that failed.
     plain = {name: DEFAULTS[name] for name in ("compile_cache", "temperature", "fill", "turns")}
     strategy = "fixed" if "fixed" in abilities.strategies else "growing"
-    base = like.model_copy(update={**plain, "capacity": ends.bad, "tokens": tokens, "strategy": strategy})
+    base = like.model_copy(
+        update={**plain, "capacity": ends.bad, "tokens": tokens, "strategy": strategy, "options": chosen}
+    )
     if ends.axis == "fill":
         roomy = power_of_two_from(ends.bad + tokens)
         usual = (

@@ -13,11 +13,13 @@ from kvcliff.analysis.investigate.findings import Conclusion, Edge
 from kvcliff.analysis.investigate.models import ready_form
 from kvcliff.analysis.investigate.search import budget
 from kvcliff.config.models import Model
+from kvcliff.core.options import Options
 from kvcliff.core.project import Project
 from kvcliff.core.rows import Table
 from kvcliff.pipeline.targets import target_facts
 from kvcliff.report.diagnoses import verdicts_by_run
 from kvcliff.report.escape import for_markdown, for_terminal
+from kvcliff.report.labels import with_options
 
 FORMAT = 1
 
@@ -199,7 +201,8 @@ def markdown_text(document: Document) -> str:
 
 def _title(document: Document) -> str:
     planted = " (planted, not measured)" if document["evidence"] == "planted" else ""
-    return f"{document['model']} on {document['target']}{planted}"
+    target = with_options(document["target"], Options(document["settings"].get("options")))
+    return f"{document['model']} on {target}{planted}"
 
 
 def _remarks(document: Document) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Literal
 from kvcliff.analysis.investigate.evidence import Shape, Trial
 from kvcliff.config.schema import Config
 from kvcliff.core.errors import KvcliffError
+from kvcliff.core.options import NO_OPTIONS, Options
 from kvcliff.core.proof import NO_OUTPUT
 from kvcliff.core.records import Abilities, Settings
 from kvcliff.core.rows import Row
@@ -135,6 +136,16 @@ def choose_subject(
         if fitting:
             return replace(fitting[0], prompt=prompt or fitting[0].prompt)
     raise KvcliffError("There is nothing to investigate. Add a model, a target and a prompt to config.yaml.")
+
+
+def choose_options(rows: Sequence[Row]) -> Options:
+    """The one set of options that fails, or the empty set if it fails too; else the matrix's first."""
+    failing = list(dict.fromkeys(row.option_set for row in rows if _fails(row)))
+    if NO_OPTIONS in failing:
+        return NO_OPTIONS
+    if failing[1:]:
+        raise KvcliffError(f"Choose what to investigate with --option: {'; '.join(map(str, failing[:8]))}.")
+    return next(iter([*failing, *(row.option_set for row in rows if row.current)]), NO_OPTIONS)
 
 
 def choose_ends(rows: Sequence[Row], axis: SearchAxis | None, good: int | None, bad: int | None) -> Ends:
