@@ -79,7 +79,8 @@ def test_an_app_id_is_remembered_and_the_runtimes_dependencies_are_pinned(rig, s
     probe = json.loads(study.run(*runner_command("iphone", IosTarget(**target)), "probe").stdout)
     assert app["bundleIdentifier"] == "com.example.bench" and "com.example.bench" in probe["private"]
     assert probe["facts"] == {"Swift package swift-transformers": "1.1.0 (0123456789ab)"}
-    assert set(probe["settings"]) == set(Settings.model_fields) - {"capacity", "tokens", "fill"}
+    declared_otherwise = {"capacity", "tokens", "fill", "options"}
+    assert set(probe["settings"]) == set(Settings.model_fields) - declared_otherwise
 
 
 def test_a_failed_build_says_why_and_leaves_the_last_one_in_use(phone, study):
