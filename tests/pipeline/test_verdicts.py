@@ -8,7 +8,7 @@ from support.study import replay_config
 from support.waiting import is_alive
 
 
-def test_each_ending_gets_its_verdict(study, run_matrix, tiny_llama):
+def test_each_ending_gets_its_verdict(study, tiny_llama):
     right = tiny.answer(tiny_llama)
     endings = {
         100: ("exact", {}),
@@ -34,7 +34,7 @@ def test_each_ending_gets_its_verdict(study, run_matrix, tiny_llama):
     config["prompts"]["p"] = {"text": tiny.WORDS}
     study.write(config)
 
-    done = run_matrix()
+    done = study.measure()
 
     assert study.verdicts() == {capacity: verdict for capacity, (verdict, _) in endings.items()}
     assert "signal 9" in study.rows(capacity=107)[0]["reason"]
@@ -57,9 +57,7 @@ def test_a_timeout_is_hung_and_ends_the_runner(study, tiny_llama):
 
 def test_a_control_that_passes_fails_the_run(study, run_matrix, tiny_llama):
     control = study.device(at={2048: {"corrupt": True}})
-    config = replay_config(
-        tiny_llama, {"control": control.target(planted=True)}, oracle="computed", capacity=2048
-    )
+    config = replay_config(tiny_llama, {"control": control.target(planted=True)}, capacity=2048)
     study.write(config)
     run_matrix()
     assert [(row["verdict"], row["evidence"]) for row in study.rows()] == [("corrupt", "planted")]

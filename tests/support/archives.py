@@ -48,6 +48,7 @@ def write_study(folder, model, private):
 
 
 def contents(path):
+    """A zip file's entries, as bytes by name."""
     with zipfile.ZipFile(path) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 

@@ -43,6 +43,7 @@ class Chromium:
         return self.events[-1]
 
     def call(self, method, **params):
+        """Sends a DevTools command, and waits for its result."""
         self._calls += 1
         request = {"id": self._calls, "method": method, "params": params, **self._session}
         self._process.stdin.write(json.dumps(request).encode() + b"\0")
@@ -53,9 +54,11 @@ class Chromium:
         return message["result"]
 
     def seen(self, method):
+        """The events of one kind since the page was opened."""
         return [event["params"] for event in self.events if event.get("method") == method]
 
     def open(self, path, *, width=1200, height=900, scheme="light"):
+        """Loads a file on a screen of this size and colour scheme."""
         self.call(
             "Emulation.setDeviceMetricsOverride",
             width=width,
@@ -70,11 +73,13 @@ class Chromium:
             self._receive()
 
     def run(self, expression):
+        """The value of a JavaScript expression in the page."""
         answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
 
     def texts(self, selector):
+        """The text of each element that matches."""
         return self.run(
             f"[...document.querySelectorAll({json.dumps(selector)})].map((e) => e.textContent.trim())"
         )

@@ -22,6 +22,7 @@ def needs(program):
 
 
 def needs_path(path, remedy):
+    """A path that must exist. `remedy` says how to make it."""
     return path if Path(path).exists() else _missing(f"{path}: {remedy}")
 
 

@@ -37,12 +37,15 @@ class Device:
         self.set(**state)
 
     def set(self, **state):
+        """Replaces the whole state."""
         self.path.write_text(json.dumps(state))
 
     def target(self, **keys):
+        """The config entry that runs on this device."""
         return {"runner": "command", "command": [sys.executable, "-S", str(STAND_IN), str(self.path)], **keys}
 
     def calls(self, event):
+        """The logged calls of one kind: `probe`, `start` or `done`."""
         log = self.path.with_suffix(".calls")
         lines = log.read_text().splitlines() if log.exists() else []
         return [call for call in map(json.loads, lines) if call["event"] == event]
@@ -60,6 +63,8 @@ def _checked(done, ok):
 
 
 class Study:
+    """A study's folder, with ways to run it and to read what it wrote."""
+
     def __init__(self, root, locks=None):
         self.root = Path(root)
         self.env = {"KVCLIFF_LOCK_DIR": str(locks or self.root.parent), **GIT_IDENTITY}
@@ -74,13 +79,16 @@ class Study:
         return self
 
     def write(self, config):
+        """Writes config.yaml, from text or a dict."""
         text = config if isinstance(config, str) else yaml.safe_dump(config, sort_keys=False)
         (self.root / "config.yaml").write_text(text, encoding="utf-8")
 
     def device(self, name="phone", **state):
+        """A new stand-in device, whose files lie beside the study."""
         return Device(self.root.parent / f"{name}.json", **state)
 
     def start(self, *command, env=None, **options):
+        """Starts a process in the study, and does not wait for it."""
         return subprocess.Popen(
             list(map(str, command)),
             cwd=self.root,
@@ -96,6 +104,7 @@ class Study:
         return _checked(subprocess.CompletedProcess(command, process.returncode, stdout, stderr), ok)
 
     def snakemake(self, *arguments, **options):
+        """Runs the real workflow. Use `measure` unless the test is about Snakemake."""
         return self.run("snakemake", "--cores", "4", *arguments, **options)
 
     def kvcliff(self, *arguments, ok=True, env=None):
@@ -131,10 +140,12 @@ class Study:
         self.run("git", "commit", "--quiet", "--allow-empty", "--message", "Results")
 
     def clone(self, name):
+        """A git clone beside the study."""
         self.run("git", "clone", "--quiet", ".", self.root.parent / name)
         return Study(self.root.parent / name)
 
     def rows(self, **wanted):
+        """The rows of verdicts.csv that have these values."""
         with (self.root / "results" / "verdicts.csv").open(encoding="utf-8", newline="") as stream:
             rows = list(csv.DictReader(stream))
         return [row for row in rows if all(row[name] == str(value) for name, value in wanted.items())]
@@ -144,10 +155,12 @@ class Study:
         return {int(row["capacity"]): row["verdict"] for row in self.rows(current="true", **wanted)}
 
     def ledger(self):
+        """The bytes of each record and log, by path."""
         files = (self.root / "results" / "ledger").rglob("[!.]*.*")
         return {path.relative_to(self.root): path.read_bytes() for path in files}
 
     def records(self):
+        """The ledger's records, as dicts."""
         return [json.loads(content) for path, content in self.ledger().items() if path.suffix == ".json"]
 
 

@@ -11,6 +11,7 @@ WORDS = "w5 w17 w42 w8"  # the same as PROMPT_IDS
 
 
 def write_tiny_llama(folder: Path, seed=0):
+    """Saves the model, its tokenizer and the answers.json that stand-in devices replay."""
     import torch
     import transformers
     from tokenizers import Tokenizer, models, pre_tokenizers
@@ -43,4 +44,5 @@ def write_tiny_llama(folder: Path, seed=0):
 
 
 def answer(folder, prompt_ids=PROMPT_IDS):
+    """The 64 greedy tokens that follow a prompt."""
     return json.loads((Path(folder) / "answers.json").read_text())[json.dumps(prompt_ids)]

@@ -6,6 +6,7 @@ import psutil
 
 
 def wait_until(condition, what, timeout_s=120):
+    """Polls `condition`, and fails the test if it never holds."""
     deadline = time.monotonic() + timeout_s
     while not condition():
         assert time.monotonic() < deadline, f"timed out waiting until {what}"
@@ -13,6 +14,7 @@ def wait_until(condition, what, timeout_s=120):
 
 
 def is_alive(pid):
+    """Whether the process runs. A zombie does not."""
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
