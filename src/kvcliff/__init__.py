@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from kvcliff.pipeline.answers import Diagnosis, Diff, DismissedRun, GateAnswer, Plan, RunSummary
     from kvcliff.pipeline.study import Study
     from kvcliff.runners.sdk import ProbeResult, Refusal, RunRequest, RunResult, serve
-    from kvcliff.runners.spec import RunnerSpec
+    from kvcliff.runners.spec import Converter, RunnerSpec
 
 __version__ = "0.1.0"
 __all__ = [
+    "Converter",
     "Diagnosis", "Diff", "DismissedRun", "GateAnswer", "KvcliffError", "NotNow", "NotSetUp", "Plan",
     "ProbeResult", "Refusal", "RunRequest", "RunResult", "RunSummary", "RunnerSpec", "Study", "TargetBase",
     "serve", "shipped",
@@ -33,7 +34,7 @@ _HOMES = {
     "pipeline.answers": ("Diagnosis", "Diff", "DismissedRun", "GateAnswer", "Plan", "RunSummary"),
     "pipeline.study": ("Study",),
     "runners.sdk": ("ProbeResult", "Refusal", "RunRequest", "RunResult", "serve"),
-    "runners.spec": ("RunnerSpec",),
+    "runners.spec": ("Converter", "RunnerSpec"),
 }
 
 if not TYPE_CHECKING:  # or a misspelt name would pass a type check

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from kvcliff.config.base import AnyCase, Line, Name, Program, Section, TokenId
 from kvcliff.config.export import ExportOptions
@@ -27,6 +27,11 @@ class Location(Section):
             raise ValueError("`revision` and `path` go with `repo`")
         return self
 
+    @property
+    def is_generated(self) -> bool:
+        """Whether kvcliff writes the model itself."""
+        return not (self.repo or self.dir)
+
 
 class AheadOfTime(Section):
     """Compile the bundle's asset with `xcrun coreai-build` before it runs."""
@@ -38,10 +43,12 @@ class AheadOfTime(Section):
 
 
 class Bundle(ExportOptions):
-    """What the runner loads: an export of the source, a repository's folder, or a local folder."""
+    """What the runner loads: an export or a conversion of the source, or a ready folder."""
 
     export: Annotated[Literal["coreai"], AnyCase] | None = None
-    python: Program | None = None  # the exporter's interpreter
+    convert: Name | None = None  # gguf, or the name of a runner that has a converter
+    options: dict[Name, JsonValue] = {}  # the converter's
+    python: Program | None = None  # the exporter's or converter's interpreter
     repo: Line | None = None
     revision: Line | None = None
     path: Line | None = None
@@ -50,18 +57,23 @@ class Bundle(ExportOptions):
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
-        if [self.export, self.repo, self.dir].count(None) != 2:
-            raise ValueError("give exactly one of `export`, `repo` and `dir`")
+        if [self.export, self.convert, self.repo, self.dir].count(None) != 3:
+            raise ValueError("give exactly one of `export`, `convert`, `repo` and `dir`")
         if not self.repo and (self.revision or self.path):
             raise ValueError("`revision` and `path` go with `repo`")
-        stray = sorted(self.model_fields_set & {*ExportOptions.model_fields, "python"})
+        if self.aot and self.convert:
+            raise ValueError("`aot` compiles a Core AI bundle, and does not go with `convert`")
+        if self.options and not self.convert:
+            raise ValueError("`options` goes with `convert`")
+        of_export = {*ExportOptions.model_fields, *(() if self.convert else ["python"])}
+        stray = sorted(self.model_fields_set & of_export)
         if stray and not self.export:
             raise ValueError(f"`{stray[0]}` goes with `export: coreai`")
         return self
 
     @property
     def location(self) -> Location | None:
-        if self.export:
+        if self.export or self.convert:
             return None
         return Location(repo=self.repo, revision=self.revision, path=self.path, dir=self.dir)
 

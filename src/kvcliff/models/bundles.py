@@ -1,9 +1,9 @@
-"""Making the folder that a runner loads: fetched, exported, compiled, and always checked."""
+"""Making the folder that a runner loads: fetched, exported, converted, compiled, and always checked."""
 
 import json
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from kvcliff.models.pins.stored import keep_pin, read_pin
 
 
 class BuildStep(Frozen):
-    """One step of making a bundle (export, or ahead-of-time compilation): its options and tool versions."""
+    """One step of making a bundle (export, conversion or compilation): its options and tool versions."""
 
     options: dict[str, Any]
     changed: dict[str, Any]  # the non-default options; only these enter the id, so a new option keeps it
@@ -33,6 +33,7 @@ class Recipe(Frozen):
 
     origin: Origin
     export: BuildStep | None = None
+    convert: BuildStep | None = None
     aot: BuildStep | None = None
 
     @property
@@ -42,7 +43,8 @@ class Recipe(Frozen):
 
     @property
     def steps(self) -> dict[str, BuildStep]:
-        return {name: step for name, step in (("export", self.export), ("aot", self.aot)) if step}
+        steps = {"export": self.export, "convert": self.convert, "aot": self.aot}
+        return {name: step for name, step in steps.items() if step}
 
 
 class BuiltBundle(Manifest):
@@ -59,6 +61,8 @@ def prepare(project: Project, recipe: Recipe) -> tuple[Path, Manifest]:
         return _built(project, recipe, _compile)
     if recipe.export:
         return _built(project, recipe, _export)
+    if recipe.convert:
+        return _built(project, recipe, _convert)
     return fetch(project, recipe.origin)
 
 
@@ -86,8 +90,6 @@ def _built(
 
 
 def _export(project: Project, recipe: Recipe, out: Path) -> None:
-    from kvcliff.models.environments import run_worker
-
     assert recipe.export
     origin = recipe.origin
     source, _ = fetch(project, origin)
@@ -100,15 +102,27 @@ def _export(project: Project, recipe: Recipe, out: Path) -> None:
         "hf_revision": origin.commit or origin.id,
         "options": recipe.export.options,
     }
+    _in_worker(project, "kvcliff.models.export.worker", job, recipe.export, f"export {origin.label}")
+
+
+def _convert(project: Project, recipe: Recipe, out: Path) -> None:
+    from kvcliff.models.forms.converters import converter_named
+
+    assert recipe.convert
+    source, _ = fetch(project, recipe.origin)
+    form, options = recipe.convert.options["convert"], recipe.convert.options["options"]
+    print(f"Converting {recipe.origin.label} for {form}", file=sys.stderr)
+    function = converter_named(form).function
+    job = {"function": function, "source": str(source), "out": str(out), "options": options}
+    doing = f"convert {recipe.origin.label} for {form}"
+    _in_worker(project, "kvcliff.models.forms.worker", job, recipe.convert, doing)
+
+
+def _in_worker(project: Project, module: str, job: Mapping[str, object], step: BuildStep, doing: str) -> None:
+    from kvcliff.models.environments import run_worker
+
     with tempfile.TemporaryDirectory() as scratch:
-        run_worker(
-            "kvcliff.models.export.worker",
-            job,
-            python=recipe.export.python,
-            cwd=project.root,
-            scratch=Path(scratch),
-            doing=f"export {origin.label}",
-        )
+        run_worker(module, job, python=step.python, cwd=project.root, scratch=Path(scratch), doing=doing)
 
 
 def _compile(project: Project, recipe: Recipe, out: Path) -> None:

@@ -16,6 +16,7 @@ from kvcliff.models.environments import installed_versions
 from kvcliff.models.export import EXPORTER_VERSION
 from kvcliff.models.export.ready import ReadyBundle
 from kvcliff.models.export.support import capacity_range, check_exportable, effective_options
+from kvcliff.models.forms.converters import GGUF, converter_named
 from kvcliff.models.oracle.architecture import factor_switch, text_config
 from kvcliff.models.oracle.jobs import Oracle
 from kvcliff.models.pins.language_bundle import language_of
@@ -50,6 +51,9 @@ def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedMod
     config = architecture or {}
     if spec.rope_factors != "by-position" and not factor_switch(config):
         raise KvcliffError("Its source's config.json has no LongRoPE factors. Remove `rope_factors`.")
+    as_gguf = spec.bundle and spec.bundle.convert == GGUF
+    if as_gguf and factor_switch(config) and not spec.oracle and "rope_factors" not in spec.model_fields_set:
+        spec = spec.model_copy(update={"rope_factors": "by-capacity"})  # as llama.cpp chooses them
     origin = bundle or source
     assert origin
     recipe = Recipe(origin=origin)
@@ -59,7 +63,7 @@ def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedMod
         language.max_context_length if language else None,
     ]
     if spec.bundle:
-        recipe = _recipe(project, origin, spec.bundle, config, bool(spec.source and spec.source.probe))
+        recipe = _recipe(project, origin, spec.bundle, config, bool(spec.source and spec.source.is_generated))
         if spec.bundle.export:
             contexts = [capacity_range(config, spec.bundle.export_options)[1]]
     facts = ModelFacts(
@@ -107,7 +111,7 @@ def _source(project: Project, spec: Model, *, needed: bool, online: bool) -> Ori
 def _recipe(
     project: Project, origin: Origin, bundle: Bundle, architecture: dict[str, Any], is_probe: bool
 ) -> Recipe:
-    export = aot = None
+    export = convert = aot = None
     if bundle.export:
         check_exportable(architecture, bundle.export_options)
         try:
@@ -118,11 +122,17 @@ def _recipe(
             ) from None
         options = effective_options(architecture, bundle.export_options, is_probe=is_probe)
         export = _step(options, {**tools, "exporter": str(EXPORTER_VERSION)}, bundle.python)
+    if bundle.convert:
+        converter = converter_named(bundle.convert)
+        tools = installed_versions(bundle.python, converter.packages, project.root)
+        asked = bundle.model_dump(include={"convert", "options"})
+        tools["converter"] = converter.version
+        convert = BuildStep(options=asked, changed=asked, tools=tools, python=bundle.python)
     if bundle.aot:
         from kvcliff.runners.apple.aot import compiler_version
 
         aot = _step(bundle.aot, {"coreai-build": compiler_version()})
-    return Recipe(origin=origin, export=export, aot=aot)
+    return Recipe(origin=origin, export=export, convert=convert, aot=aot)
 
 
 def _step(options: BaseModel, tools: dict[str, str], python: str | None = None) -> BuildStep:

@@ -46,7 +46,7 @@ def pad_for_apple(project: Project, config: Config) -> PaddedConfig:
         variant = f"{name}-padded"
         while variant in models:
             variant += "+"
-        moved = [part for block in matrix for part in _split(block, name, variant, on_apple - ran_on)]
+        moved = [part for block in matrix for part in split_block(block, name, variant, on_apple - ran_on)]
         if moved != matrix:
             models[variant], matrix = padded.model_copy(update={"variant_of": name}), moved
     return PaddedConfig(config.model_copy(update={"models": models, "matrix": matrix}), frozenset(unpadded))
@@ -62,7 +62,7 @@ def _id_that_padding_changes(project: Project, spec: Model, padded: Model) -> st
     return before if before != after else None
 
 
-def _split(block: Block, model: str, variant: str, targets: set[str]) -> Iterator[Block]:
+def split_block(block: Block, model: str, variant: str, targets: set[str]) -> Iterator[Block]:
     """The block's cells, with `variant` in place of `model` on `targets`."""
     if model not in block.model or targets.isdisjoint(block.target):
         yield block

@@ -12,10 +12,12 @@ from kvcliff.core.project import Project
 from kvcliff.core.records import Cell, cell_key
 from kvcliff.models.bundles import prepare
 from kvcliff.models.export import apple_engine
+from kvcliff.models.forms.choice import delivered
 from kvcliff.models.pins.gguf import model_to_load
 from kvcliff.models.prompts.resolve import prompt_ids
 from kvcliff.models.prompts.tokenizer import Tokenizer
 from kvcliff.models.resolve import ResolvedModel, resolve_model
+from kvcliff.pipeline.delivery import with_deliveries
 from kvcliff.pipeline.first_seen import FirstSeen
 from kvcliff.pipeline.padding import pad_for_apple
 from kvcliff.pipeline.probing import TargetState
@@ -47,7 +49,8 @@ class Planner:
     """Probes each target, and resolves each model and prompt, at most once."""
 
     def __init__(self, project: Project, config: Config) -> None:
-        padded = pad_for_apple(project, config)
+        padded = pad_for_apple(project, with_deliveries(config))
+        self._as_written = config.models
         self.project, self.config, self._unpadded = project, padded.config, padded.unpadded
         self.model_specs, self.prompt_specs = dict(self.config.models), dict(config.prompts)
         self.states: dict[str, TargetState] = {}
@@ -105,6 +108,7 @@ class Planner:
             _require("target", cell.target, self.config.targets)
             _require("prompt", cell.prompt, self.prompt_specs)
             self._check_fits(cell)
+            self._check_form(cell)
         self._probe({cell.target for cell in cells})
         for cell in cells:  # now that it is known which runners can overflow, and before any download
             self._check_fits(cell)
@@ -133,6 +137,18 @@ class Planner:
         """As far as can be told without the model."""
         known = len(self.prompt_specs[cell.prompt].ids or [0])
         _check_fits(cell, max(known, cell.settings.fill), None, self._may_overflow(cell.target))
+
+    def _check_form(self, cell: Cell) -> None:
+        """A command may ask for a model on a target that loads another form than the matrix gave it."""
+        written, planned = self._as_written.get(cell.model), self.config.models.get(cell.model)
+        if not written or not planned or written.bundle or self.model_specs[cell.model] != planned:
+            return
+        wanted, has = delivered(written, self.config.targets[cell.target]).bundle, planned.bundle
+        if (wanted and wanted.model_dump(exclude={"pad"})) != (has and has.model_dump(exclude={"pad"})):
+            raise KvcliffError(
+                f"Target {cell.target} loads model {cell.model} in a form of its own. Send the model there "
+                "in the matrix, and use the name that `kvcliff plan` shows for it."
+            )
 
     def _may_overflow(self, name: str) -> bool:
         """A target that has not answered has the benefit of the doubt. Core AI's cache never shifts."""
@@ -189,7 +205,7 @@ class Planner:
         model = self.models[cell.model]
         ids, prompt_key = self._prompt(cell)
         _check_fits(cell, len(ids), model.facts.context, self._may_overflow(cell.target))
-        if target.runner_spec.bundles == "gguf":
+        if target.runner_spec.bundles == "gguf" and not model.recipe.convert:
             model_to_load(model.recipe.origin.files, f"the bundle of model {cell.model}")
         if target.runner_spec.bundles == "core-ai" and not model.is_core_ai:
             raise KvcliffError(

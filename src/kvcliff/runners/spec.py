@@ -13,6 +13,24 @@ BundleKind = Literal["any", "checkpoint", "gguf", "core-ai"]
 
 
 @dataclass(frozen=True)
+class Converter:
+    """How a runner turns a Hugging Face folder into the bundle that it loads."""
+
+    # "module:name" of `convert(source: Path, out: Path, options: dict)`, which fills the empty folder `out`.
+    # It is imported in the target's `python`, if it has that key.
+    function: str
+    packages: Sequence[str] = ()  # their versions there enter the bundle's id
+    version: str = "1"  # so does this: raise it when the output could change
+    options: Callable[[dict[str, Any]], dict[str, Any]] | None = None  # and these, from the target's keys
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.function, str) and ":" in self.function):
+            raise ValueError('a Converter\'s `function` is a string, "module:name"')
+        if isinstance(self.packages, str):
+            raise ValueError("a Converter's `packages` is a list of names")
+
+
+@dataclass(frozen=True)
 class RunnerSpec:
     """What an entry point of the group `kvcliff.runners` names. The entry's name is the `runner:` value."""
 
@@ -27,12 +45,15 @@ class RunnerSpec:
     computes_here: bool | None = True
     bundles: BundleKind = "any"
     apple_engine: bool = False  # it drives Apple's LLM engine, and answers `inspect` and `setup`
+    convert: Converter | None = None  # makes its bundle from a model that names none
 
     def __post_init__(self) -> None:
         if (self.module is None) == (self.command is None):
             raise ValueError("a RunnerSpec needs exactly one of `module` and `command`")
         if self.command is not None and not callable(self.command):
             raise ValueError("`command` is a function from the target's keys to a command line")
+        if not (self.convert is None or isinstance(self.convert, Converter)):
+            raise ValueError("`convert` is a kvcliff.Converter")
         if self.bundles not in get_args(BundleKind):
             raise ValueError(f"`bundles` is one of {', '.join(get_args(BundleKind))}")
 

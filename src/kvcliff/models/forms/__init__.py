@@ -1,0 +1,1 @@
+"""Bringing a checkpoint into the form that a target loads."""

@@ -1,0 +1,89 @@
+"""Which `bundle` brings a model to a target: none, a GGUF, a Core AI export, or a runner's own conversion."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from kvcliff.config.export import ExportOptions
+from kvcliff.config.models import Bundle, Model
+from kvcliff.config.targets import TargetBase
+from kvcliff.core.errors import KvcliffError
+from kvcliff.models.export.ready import ReadyForm
+from kvcliff.models.forms.converters import GGUF
+from kvcliff.models.resolve import ResolvedModel
+
+# A generated model's own context sets the range of its KV lengths.
+_INHERITED = {"python", "aot", *ExportOptions.model_fields} - {"min_capacity", "max_capacity"}
+_WINDOWED_IN_LLAMA_CPP = {"gemma2", "gemma3_text"}
+
+
+def delivered(model: Model, target: TargetBase, like: ResolvedModel | None = None) -> Model:
+    """The model with the bundle that `target` loads, made as that of `like` is where the target allows.
+
+    A model that has a `bundle` keeps it. A real one is only ever given its runner's own conversion: its
+    users run a GGUF or an export of their choosing, and ours would not speak for it.
+    """
+    if model.bundle or not model.source or not (model.source.is_generated or target.runner_spec.convert):
+        return model
+    return model.model_copy(update={"bundle": bundle_for(target, like)})
+
+
+def bundle_for(target: TargetBase, like: ResolvedModel | None = None) -> Bundle | None:
+    """How a checkpoint is made fit for `target`. None: it loads the folder itself."""
+    spec = target.runner_spec
+    if spec.convert:
+        return _own_conversion(target)
+    kind = _kind_of(like) if spec.bundles == "any" else spec.bundles
+    if kind == "core-ai":
+        return _export(like, for_apple=spec.apple_engine)
+    if kind == "gguf":
+        return Bundle(convert=GGUF)
+    converted = like and like.spec.bundle and like.spec.bundle.convert
+    return like.spec.bundle if like and converted and spec.bundles == "any" else None
+
+
+def keeps_window(model_type: str, target: TargetBase, like: ResolvedModel | None = None) -> bool:
+    """Whether this family's sliding window reaches the target. From a GGUF, llama.cpp takes only Gemma's."""
+    bundle = bundle_for(target, like)
+    return not (bundle and bundle.convert == GGUF) or model_type in _WINDOWED_IN_LLAMA_CPP
+
+
+def ready_form(model: ResolvedModel) -> ReadyForm | None:
+    """The form of a ready-made Core AI bundle, with what of it is assumed. None for any other model."""
+    if not (model.is_core_ai and model.spec.bundle) or model.spec.bundle.export:
+        return None
+    ready = getattr(model, "ready", None)
+    return ready.form if ready else ReadyForm(shown={})
+
+
+def _kind_of(model: ResolvedModel | None) -> str:
+    """A runner that does not say what it loads is taken to load what the user gives it."""
+    if model and model.is_core_ai:
+        return "core-ai"
+    bundle = model.spec.bundle if model else None
+    is_file = model and bundle and any(name.endswith(".gguf") for name in model.recipe.origin.files)
+    return "gguf" if is_file or (bundle and bundle.convert == GGUF) else "checkpoint"
+
+
+def _export(like: ResolvedModel | None, *, for_apple: bool) -> Bundle:
+    keys: dict[str, Any] = {"dtype": "fp16"} if for_apple else {}
+    if like and like.is_core_ai and (bundle := like.spec.bundle):
+        keys = {key: getattr(bundle, key) for key in _INHERITED & bundle.model_fields_set}
+        if form := ready_form(like):
+            # The states keep the bundle's own head size, which its runtime takes.
+            keys |= form.options.model_dump(exclude_defaults=True) | {"pad": "logits"}
+    return Bundle.model_validate(keys | {"export": "coreai"})
+
+
+def _own_conversion(target: TargetBase) -> Bundle:
+    converter, keys = target.runner_spec.convert, target.model_dump(mode="json")
+    assert converter
+    python = None if target.host else keys.get("python")  # with `host` it is another machine's
+    try:
+        options = converter.options(keys) if converter.options else {}
+        return Bundle(convert=target.runner, python=python, options=options)
+    except Exception as error:  # the plugin's own code
+        detail = "it must give names with JSON values" if isinstance(error, ValidationError) else repr(error)
+        raise KvcliffError(
+            f"The converter of runner {target.runner} gave no `options` ({detail:.300}). Repair it."
+        ) from None
