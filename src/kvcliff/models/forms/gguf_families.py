@@ -68,7 +68,7 @@ class Family:
     def _rope(self, layer_type: str = "full_attention") -> dict[str, Any]:
         """The rotary settings, from the spelling of transformers 4 or 5."""
         config = self.config
-        section = config.get("rope_parameters") or config.get("rope_scaling") or {}
+        section: Config = config.get("rope_parameters") or config.get("rope_scaling") or {}
         section = section.get(layer_type, section)
         context = config["max_position_embeddings"]
         return {
@@ -91,7 +91,7 @@ class Family:
             writer.add_rope_scaling_type(gguf.RopeScalingType(kind))
             writer.add_rope_scaling_factor(float(rope["factor"]))
         if kind == "yarn":
-            usual = {"beta_fast": 32, "beta_slow": 1, "truncate": True}
+            usual: dict[str, Any] = {"beta_fast": 32, "beta_slow": 1, "truncate": True}
             usual |= dict.fromkeys(("attention_factor", "mscale", "mscale_all_dim"))
             if unusual := [name for name, value in usual.items() if rope.get(name, value) != value]:
                 raise self._unsupported(f"YaRN with its own `{unusual[0]}`")

@@ -57,7 +57,7 @@ def _tensors(checkpoint: Path) -> Iterator[tuple[str, str, Array]]:
     if not shards:
         raise KvcliffError("A GGUF is written from model*.safetensors, and this model has none.")
     for shard in shards:
-        for name, tensor in sorted(safetensors.deserialize(shard.read_bytes())):
+        for name, tensor in sorted(safetensors.deserialize(shard.read_bytes())):  # type: ignore[no-untyped-call]
             kind = tensor["dtype"].lower()
             if kind not in _TYPES:
                 raise KvcliffError(f"The tensor {name} is {kind}. Use the unquantised checkpoint.")
@@ -77,7 +77,7 @@ def _add_vocabulary(writer: Any, checkpoint: Path, config: Config) -> None:
     """A runner sends and reads ids, so every vocabulary is written as byte-level BPE."""
     words: dict[int, str] = {}
     special: set[int] = set()
-    merges = []
+    merges: list[str | list[str]] = []
     if (file := checkpoint / "tokenizer.json").exists():
         tokenizer = Tokenizer.from_file(str(file))
         words = {number: word for word, number in tokenizer.get_vocab().items()}
