@@ -1,0 +1,5 @@
+from kvcliff.runners.mlx import ENVIRONMENT, probe, run
+from kvcliff.runners.sdk import serve
+
+ENVIRONMENT.enter("kvcliff.runners.mlx")
+serve(probe, run)
