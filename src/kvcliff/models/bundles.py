@@ -1,6 +1,7 @@
 """Making the folder that a runner loads: fetched, exported, converted, compiled, and always checked."""
 
 import json
+import site
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
@@ -112,8 +113,10 @@ def _convert(project: Project, recipe: Recipe, out: Path) -> None:
     source, _ = fetch(project, recipe.origin)
     form, options = recipe.convert.options["convert"], recipe.convert.options["options"]
     print(f"Converting {recipe.origin.label} for {form}", file=sys.stderr)
-    function = converter_named(form).function
-    job = {"function": function, "source": str(source), "out": str(out), "options": options}
+    converter = converter_named(form)
+    job = {"function": converter.function, "source": str(source), "out": str(out), "options": options}
+    if converter.borrows:
+        job["lent"] = {sys.implementation.cache_tag: site.getsitepackages()}
     doing = f"convert {recipe.origin.label} for {form}"
     _in_worker(project, "kvcliff.models.forms.worker", job, recipe.convert, doing)
 

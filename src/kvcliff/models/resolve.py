@@ -124,10 +124,11 @@ def _recipe(
         export = _step(options, {**tools, "exporter": str(EXPORTER_VERSION)}, bundle.python)
     if bundle.convert:
         converter = converter_named(bundle.convert)
-        tools = installed_versions(bundle.python, converter.packages, project.root)
+        python = bundle.python or (converter.environment and converter.environment.python(project.root))
+        tools = installed_versions(python, converter.packages, project.root)
         asked = bundle.model_dump(include={"convert", "options"})
         tools["converter"] = converter.version
-        convert = BuildStep(options=asked, changed=asked, tools=tools, python=bundle.python)
+        convert = BuildStep(options=asked, changed=asked, tools=tools, python=python)
     if bundle.aot:
         from kvcliff.runners.apple.aot import compiler_version
 

@@ -35,18 +35,20 @@ class Environment:
             f"checkout, or `pip install {self.pip_arguments}` in the Python that the target's `python` names."
         )
 
-    def enter(self, module: str) -> None:
-        """Starts this runner again in the environment's Python, if there is one and the target names none.
+    def python(self, study: Path) -> str | None:
+        """The interpreter for a target that names none, as seen from the study's folder. None: this one.
 
         The study's environment comes first, then this interpreter if it has the runtime, then the checkout's.
         """
+        within = f".venvs/{self.name}/bin/python"
+        if (study / within).exists():
+            return within
+        return str(shipped(within)) if shipped(within).exists() and not installed(self.packages) else None
+
+    def enter(self, module: str) -> None:
+        """Starts this runner again in that interpreter, unless its target names a `python`."""
         arguments = sys.argv[1:]
         keys = json.loads(arguments[0]) if arguments and arguments[0].startswith("{") else {}
-        if not keys or keys.get("python"):
-            return
-        python = Path(".venvs", self.name, "bin", "python")
-        if not python.exists() and not installed(self.packages):
-            python = shipped(str(python))
-        if python.exists():
-            named = json.dumps({**keys, "python": str(python)})
-            os.execv(python, [*module_command(module, str(python.absolute())), named, *arguments[1:]])
+        if keys and not keys.get("python") and (python := self.python(Path())):
+            named = json.dumps({**keys, "python": python})
+            os.execv(python, [*module_command(module, python), named, *arguments[1:]])

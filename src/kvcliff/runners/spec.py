@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 if TYPE_CHECKING:
     from kvcliff.config.targets import TargetBase
+    from kvcliff.runners.environment import Environment
 
 BundleKind = Literal["any", "checkpoint", "gguf", "core-ai"]
 
@@ -22,6 +23,8 @@ class Converter:
     packages: Sequence[str] = ()  # their versions there enter the bundle's id
     version: str = "1"  # so does this: raise it when the output could change
     options: Callable[[dict[str, Any]], dict[str, Any]] | None = None  # and these, from the target's keys
+    environment: Environment | None = None  # a built-in runner's own, for a target that names no `python`
+    borrows: bool = False  # it may import from kvcliff's own environment what that Python lacks
 
     def __post_init__(self) -> None:
         if not (isinstance(self.function, str) and ":" in self.function):

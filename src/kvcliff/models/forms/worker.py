@@ -1,7 +1,7 @@
 """`kvcliff.models.forms.worker JOB.json` calls one converter. It runs in any interpreter.
 
 The job holds `function` ("module:name"), `source` (a checkpoint's folder), `out` (the folder to create) and
-`options`.
+`options`. It may hold `lent`: folders of libraries, under the version of Python that they were built for.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ def convert(job: dict[str, Any]) -> None:
     """Has the job's function fill `out`."""
     out = Path(job["out"])
     out.mkdir(parents=True)
+    sys.path += job.get("lent", {}).get(sys.implementation.cache_tag, [])
     pkgutil.resolve_name(job["function"])(Path(job["source"]), out, job["options"])
     if not any(path.is_file() for path in out.rglob("*")):
         raise KvcliffError(f"The converter {job['function']} wrote no file. Repair it.")
