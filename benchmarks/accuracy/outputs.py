@@ -31,7 +31,7 @@ def checkpoint(model):
 
 def _through_llama_server(folder, runs, prompt_ids):
     sys.path.insert(0, str(REPOSITORY / "tests"))
-    from support.gguf_files import write_gguf
+    from kvcliff.models.forms.gguf_file import write_gguf
 
     program = shutil.which(REPOSITORY / ".venvs/llama-cpp/bin/llama-server") or shutil.which("llama-server")
     if not program:

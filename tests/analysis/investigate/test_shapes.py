@@ -3,10 +3,11 @@ from types import SimpleNamespace
 import pytest
 
 from kvcliff.analysis.investigate.evidence import Shape
-from kvcliff.analysis.investigate.models import probe_for, ready_form, state_shape
+from kvcliff.analysis.investigate.models import probe_for, state_shape
 from kvcliff.config.models import Model
 from kvcliff.core.errors import KvcliffError
 from kvcliff.models.export.ready import ReadyForm
+from kvcliff.models.forms.choice import ready_form
 
 LOOPED = {
     "num_hidden_layers": 22, "num_loops": 2, "num_attention_heads": 48, "num_key_value_heads": 8,

@@ -10,6 +10,7 @@ from kvcliff.core.errors import KvcliffError
 from kvcliff.core.project import Project
 from kvcliff.core.records import Settings
 from kvcliff.judge.policy import Policy
+from kvcliff.models.forms.gguf_file import write_gguf
 from kvcliff.models.oracle.data import Reference, Score
 from kvcliff.models.oracle.store import OracleStore, reference_name, score_name
 from kvcliff.models.resolve import resolve_model
@@ -18,7 +19,6 @@ from kvcliff.pipeline.snapshot import Snapshot, StudyModel
 from kvcliff.pipeline.tabulate import tabulate
 from support import families, tables
 from support.families import SWITCH, plain_greedy, random_ids
-from support.phi3_gguf import write_phi3_gguf
 from support.programs import REPOSITORY, needs_path
 
 PROMPT, TOKENS = random_ids(SWITCH - 10), 32
@@ -159,7 +159,7 @@ def test_llama_cpp_takes_its_factors_by_capacity(study, tmp_path):
     server = needs_path(REPOSITORY / ".venvs/llama-cpp/bin/llama-server", "run `scripts/env llama-cpp`")
     model = families.build("longrope", **families.longrope(512))
     model.save_pretrained(tmp_path / "phi")
-    bundle = write_phi3_gguf(model, tmp_path / "gguf" / "phi.gguf").parent
+    bundle = write_gguf(tmp_path / "phi", tmp_path / "gguf" / "phi.gguf").parent
     spec = {"source": {"dir": str(tmp_path / "phi")}, "bundle": {"dir": str(bundle)}, "precision": "fp16"}
     cell = {"model": "phi", "target": "llama", "tokens": 32}
     config = {

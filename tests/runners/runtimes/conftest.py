@@ -5,9 +5,9 @@ import subprocess
 import pytest
 
 from kvcliff.core.protocol import ProbeAnswer, Request, Result
+from kvcliff.models.forms.gguf_file import write_gguf
 from kvcliff.runners.commands import runner_command
 from support import tiny
-from support.gguf_files import write_gguf
 from support.programs import REPOSITORY, needs_path
 
 

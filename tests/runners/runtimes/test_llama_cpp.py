@@ -7,10 +7,10 @@ import pytest
 
 from kvcliff.config.targets import LlamaCppTarget
 from kvcliff.core.errors import EXIT_NOT_SET_UP
+from kvcliff.models.forms.gguf_file import write_gguf
 from kvcliff.runners.llama_cpp import generate
 from kvcliff.runners.llama_cpp.server import Server, build_names, started
 from support import smollm2, tiny
-from support.gguf_files import write_gguf
 
 
 def target(server, **keys):

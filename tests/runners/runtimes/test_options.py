@@ -4,13 +4,13 @@ import pytest
 import torch
 import transformers
 
+from kvcliff.models.forms.gguf_file import write_gguf
 from kvcliff.runners import llama_cpp
 from kvcliff.runners import torch as torch_runner
 from kvcliff.runners.llama_cpp.options import confirmed
 from kvcliff.runners.llama_cpp.server import started
 from kvcliff.runners.sdk import Refusal
 from support import families, tiny
-from support.gguf_files import write_gguf
 
 CPU = {"dtype": "fp32", "device": "cpu"}
 

@@ -10,12 +10,12 @@ from kvcliff._util.hashing import key_of
 from kvcliff.analysis.investigate.driver import Investigation
 from kvcliff.analysis.investigate.evidence import Experiment, Observations, Trial
 from kvcliff.analysis.investigate.findings import Conclusion, Edge
-from kvcliff.analysis.investigate.models import ready_form
 from kvcliff.analysis.investigate.search import budget
 from kvcliff.config.models import Model
 from kvcliff.core.options import Options
 from kvcliff.core.project import Project
 from kvcliff.core.rows import Table
+from kvcliff.models.forms.choice import ready_form
 from kvcliff.pipeline.targets import target_facts
 from kvcliff.report.diagnoses import verdicts_by_run
 from kvcliff.report.escape import for_markdown, for_terminal

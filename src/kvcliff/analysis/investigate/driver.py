@@ -190,7 +190,7 @@ class Investigation:
         if trial.probe:
             # A probe need not be as long as a model with a huge context, only as far as the search looks.
             context = min(self.question.largest, 4 * self.question.bad)
-            spec = probe_for(self.model, trial.probe, context)
+            spec = probe_for(self.model, trial.probe, context, self.lab.config.targets[self.subject.target])
             prompt = PROBE_PROMPT + "+" * (PROBE_PROMPT in self.lab.config.prompts)
             assert spec.source and spec.source.probe
             self.lab.add_prompt(prompt, Prompt(ids=probe_prompt(spec.source.probe)))

@@ -11,19 +11,16 @@ from kvcliff.analysis.investigate.causes import CAUSE, CauseSpec, names_of
 from kvcliff.analysis.investigate.evidence import Shape
 from kvcliff.analysis.investigate.question import Rebuild, Subject
 from kvcliff.config.apple import MacosOptions
-from kvcliff.config.export import ExportOptions
 from kvcliff.config.models import AheadOfTime, Bundle, Location, Model
 from kvcliff.config.schema import Config
 from kvcliff.config.synthetic import SyntheticShape
+from kvcliff.config.targets import TargetBase
 from kvcliff.core.errors import KvcliffError
 from kvcliff.models.export.form import CHUNK_THRESHOLD, Form
-from kvcliff.models.export.ready import ReadyForm
+from kvcliff.models.forms.choice import bundle_for, ready_form
 from kvcliff.models.resolve import ResolvedModel
 from kvcliff.pipeline.lab import Lab
 from kvcliff.runners.apple.aot import architecture_of
-
-# What a probe takes over from an export. Its own context sets its KV lengths.
-_INHERITED = {"python", *ExportOptions.model_fields} - {"min_capacity", "max_capacity", "fixed_capacity"}
 
 
 def state_shape(model: ResolvedModel, typed: str | None) -> Shape | None:
@@ -56,9 +53,9 @@ def probe_name(model: ResolvedModel, shape: Shape) -> str:
     return f"probe-{shape.layers}x{shape.kv_heads}x{shape.head_dim}-{_state_dtype(model)}{form}"
 
 
-def probe_for(model: ResolvedModel, shape: Shape, context: int) -> Model:
-    """The config entry of a probe model that is exported and compiled just as `model` is."""
-    dtype, bundle = _state_dtype(model), model.spec.bundle
+def probe_for(model: ResolvedModel, shape: Shape, context: int, target: TargetBase | None = None) -> Model:
+    """The config entry of a probe model that reaches `target` in the form of `model`'s bundle."""
+    dtype = _state_dtype(model)
     try:
         probe = SyntheticShape(
             layers=shape.layers,
@@ -69,22 +66,11 @@ def probe_for(model: ResolvedModel, shape: Shape, context: int) -> Model:
         )
     except ValidationError:
         raise KvcliffError(f"No probe model can have the state {shape}") from None
-    exported = None
-    if model.is_core_ai and bundle:
-        keys = {key: getattr(bundle, key) for key in {"aot", *_INHERITED} & bundle.model_fields_set}
-        if form := ready_form(model):
-            # The states keep the bundle's own head size, which its runtime takes.
-            keys |= form.options.model_dump(exclude_defaults=True) | {"pad": "logits"}
-        exported = Bundle.model_validate(keys | {"export": "coreai", "dtype": dtype})
-    return Model(source=Location(probe=probe), bundle=exported, precision="fp16")
-
-
-def ready_form(model: ResolvedModel) -> ReadyForm | None:
-    """The form of a ready-made Core AI bundle, with what of it is assumed. None for any other model."""
-    if not (model.is_core_ai and model.spec.bundle) or model.spec.bundle.export:
-        return None
-    ready = getattr(model, "ready", None)
-    return ready.form if ready else ReadyForm(shown={})
+    bundle = bundle_for(target or TargetBase(runner="command"), model)
+    if bundle and bundle.export:  # it runs at several sizes
+        keys = bundle.model_dump(exclude_unset=True, exclude={"fixed_capacity"})
+        bundle = Bundle.model_validate(keys | {"dtype": dtype})
+    return Model(source=Location(probe=probe), bundle=bundle, precision="fp16")
 
 
 def _state_dtype(model: ResolvedModel) -> Literal["fp32", "fp16"]:
