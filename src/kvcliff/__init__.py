@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from kvcliff.core.errors import KvcliffError, NotNow, NotSetUp
     from kvcliff.pipeline.answers import Diagnosis, Diff, DismissedRun, GateAnswer, Plan, RunSummary
     from kvcliff.pipeline.study import Study
-    from kvcliff.runners.sdk import ProbeResult, Refusal, RunRequest, RunResult, serve
+    from kvcliff.runners.sdk import Conversation, ProbeResult, Refusal, RunRequest, RunResult, serve
     from kvcliff.runners.spec import Converter, RunnerSpec
 
 __version__ = "0.1.0"
 __all__ = [
-    "Converter",
+    "Conversation", "Converter",
     "Diagnosis", "Diff", "DismissedRun", "GateAnswer", "KvcliffError", "NotNow", "NotSetUp", "Plan",
     "ProbeResult", "Refusal", "RunRequest", "RunResult", "RunSummary", "RunnerSpec", "Study", "TargetBase",
     "serve", "shipped",
@@ -33,7 +33,7 @@ _HOMES = {
     "core.errors": ("KvcliffError", "NotNow", "NotSetUp"),
     "pipeline.answers": ("Diagnosis", "Diff", "DismissedRun", "GateAnswer", "Plan", "RunSummary"),
     "pipeline.study": ("Study",),
-    "runners.sdk": ("ProbeResult", "Refusal", "RunRequest", "RunResult", "serve"),
+    "runners.sdk": ("Conversation", "ProbeResult", "Refusal", "RunRequest", "RunResult", "serve"),
     "runners.spec": ("Converter", "RunnerSpec"),
 }
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import Field, create_model, model_validator
 
 from kvcliff.config import limits
-from kvcliff.config.base import Name, OneOrMore, Option, Section, TokenId, setting_type
+from kvcliff.config.base import AnyCase, Name, OneOrMore, Option, Section, TokenId, setting_type
 from kvcliff.config.models import Model
 from kvcliff.config.reported import Report
 from kvcliff.config.targets import Target
@@ -20,17 +20,30 @@ from kvcliff.judge.policy import Policy
 Some = Field(min_length=1)
 
 
+class Message(Section):
+    """One message of a chat."""
+
+    role: Annotated[Name, AnyCase]
+    content: str
+
+
 class Prompt(Section):
     """What a cell asks the model."""
 
     text: str | None = Field(default=None, min_length=1)
     ids: list[TokenId] | None = Field(default=None, min_length=1)
     builtin: Literal["long"] | None = None
+    messages: list[Message] | None = Field(default=None, min_length=1)
+    then: Annotated[list[Annotated[str, Some]], OneOrMore] = []  # the user's messages in later turns
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
-        if [self.text, self.ids, self.builtin].count(None) != 2:
-            raise ValueError("give exactly one of `text`, `ids` and `builtin`")
+        if [self.text, self.ids, self.builtin, self.messages].count(None) != 3:
+            raise ValueError("give exactly one of `text`, `ids`, `builtin` and `messages`")
+        if self.then and not self.messages:
+            raise ValueError("`then` goes with `messages`")
+        if self.messages and self.messages[-1].role != "user":
+            raise ValueError("the last of `messages` must have `role: user`, for the model to reply to")
         return self
 
 

@@ -75,6 +75,8 @@ class Request(BaseModel):
     engine: Engine
     turns: int
     options: dict[str, OptionValue] = {}
+    end_ids: list[int] = []  # of a chat: a turn stops after one of these
+    then_ids: list[list[int]] = []  # what is fed before each turn after the first
 
 
 class GpuUse(BaseModel):

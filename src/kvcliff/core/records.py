@@ -6,12 +6,14 @@ from typing import Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from kvcliff._util.hashing import key_of
+from kvcliff.core.conversation import THEN, Conversation
 from kvcliff.core.options import shown_value
 from kvcliff.core.protocol import PROTOCOL, GpuUse, Request, Strategy
 from kvcliff.core.settings import Settings as Settings
 
 RECORD_FORMAT = 1
 
+Ids = tuple[int, ...]
 Precision = Literal["fp32", "fp16", "int8", "int4"]
 RopeFactors = Literal["by-position", "by-capacity", "short", "long"]  # when LongRoPE takes its long ones
 RunStatus = Literal["ok", "refused", "crashed", "hung"]
@@ -96,10 +98,12 @@ class Abilities(Frozen):
         """Whether the runner acts on a built-in setting. One that is newer than it must be declared."""
         return name in (Request.model_fields if self.settings is None else self.settings)
 
-    def lacking(self, settings: Settings) -> str | None:
+    def lacking(self, settings: Settings, chat: "Chat | None" = None) -> str | None:
         """The first of a cell's settings that the runner would ignore, as it is written in a config."""
         if settings.strategy not in self.strategies:
             return f"`strategy: {settings.strategy}`"
+        if chat and chat.then_ids and not self.honours(THEN):
+            return f"`{THEN}`, the user's messages in later turns"
         for name, value in settings.options.items():
             if name not in self.options:
                 return f"the option `{name}: {shown_value(value)}`"
@@ -134,6 +138,18 @@ class TargetFacts(Frozen):
     script: str = ""  # a hash of the files that its `command` names
 
 
+class Chat(Frozen):
+    """What a chat prompt has beyond its ids."""
+
+    end_ids: Ids  # each of them ends a reply
+    then_ids: tuple[Ids, ...] = ()  # before each later turn: the reply's closing, and the user's message
+
+    @property
+    def later_tokens(self) -> int:
+        """How many positions the later messages take."""
+        return sum(map(len, self.then_ids))
+
+
 class Record(Frozen):
     """One attempt at a cell: what was asked, of which build, and what came back."""
 
@@ -147,6 +163,7 @@ class Record(Frozen):
     settings: Settings
     repeat: int = 0
     prompt_ids: tuple[int, ...]
+    chat: Chat | None = None
     identity: Identity
     model_facts: ModelFacts
     target_facts: TargetFacts = TargetFacts()
@@ -179,6 +196,47 @@ class Record(Frozen):
             return self.token_ids
         held = self.bound_capacity or self.settings.capacity  # a runtime may round it up
         return self.token_ids[: max(1, held - len(self.prompt_ids))]
+
+    @property
+    def passages(self) -> list[tuple[Ids, Ids]]:
+        """What the oracle must score: each stretch of output, after all that the model had read before it."""
+        if self.chat and self.chat.then_ids:
+            return self._replayed(self.chat)[0]
+        return [(self.prompt_ids, self.replies_only().judged_ids)]
+
+    @property
+    def finished_its_chat(self) -> bool:
+        """Whether each reply of a chat went on to its end of turn, or else had all its tokens."""
+        if self.chat and self.chat.then_ids:
+            return self._replayed(self.chat)[1]
+        return bool(self.chat and set(self.token_ids) & set(self.chat.end_ids))
+
+    def replies_only(self) -> "Record":
+        """The run without what it generated after a chat's last end of turn, which no app would read."""
+        if not self.chat:
+            return self
+        ids, end_ids = self.token_ids, self.chat.end_ids
+        if self.chat.then_ids:
+            kept = sum(len(reply) for _, reply in self.passages)
+        else:
+            kept = next((at + 1 for at, token in enumerate(ids) if token in end_ids), len(ids))
+        if kept == len(ids):
+            return self
+        seconds = self.decode_s and self.decode_s * (kept - 1) / (len(ids) - 1)  # at the same speed
+        stop = "eos" if ids[kept - 1] in end_ids else self.stop_reason
+        return self.model_copy(update={"token_ids": ids[:kept], "decode_s": seconds, "stop_reason": stop})
+
+    def _replayed(self, chat: Chat) -> tuple[list[tuple[Ids, Ids]], bool]:
+        """Each turn's context and reply, and whether the tokens lasted for every turn."""
+        talk = Conversation({"prompt_ids": self.prompt_ids, **vars(self.settings), **vars(chat)})
+        unread, passages = list(reversed(self.token_ids)), []
+        for _ in talk.turns():
+            context = tuple(talk.text)
+            while talk.wanted and unread:
+                talk.add(unread.pop())
+            if reply := tuple(talk.text[len(context) :]):
+                passages.append((context, reply))
+        return passages, not talk.wanted
 
 
 def cell_key(bundle_id: str, target: str, prompt_key: str, settings: Settings) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from kvcliff.core.conversation import turn_lengths
 from kvcliff.core.proof import PASSING, Attempt, Verdict, shows_fault
 from kvcliff.core.records import Record
 from kvcliff.judge import symptoms
@@ -60,7 +61,8 @@ def weigh(record: Record, finding: Finding, case: Case) -> Attempt:
         verdict, symptom = "suspect", symptoms.EARLY_END
         reason = "the sample ends almost at once, where the oracle is not known to, so it shows nothing"
     else:
-        reason += ", up to the end of the sequence" if read < settings.tokens else ""
+        if read < settings.tokens:
+            reason += ", up to the end of turn" if record.chat else ", up to the end of the sequence"
         if doubt:
             verdict, reason = "plausible", f"{reason}, but {doubt}"
     if failure := _gpu_failure(record):
@@ -98,9 +100,14 @@ def _unconfirmed(record: Record, case: Case) -> str | None:
     settings, abilities = case.settings, case.abilities
     if record.bound_capacity is None and not abilities.dynamic:
         return "the capacity that was bound is unknown"
+    before_last_turn = sum(turn_lengths(settings.tokens, settings.turns)[:-1])
+    if record.chat and not record.chat.then_ids and 0 < len(record.token_ids) <= before_last_turn:
+        return (
+            f"the reply ended before turn {settings.turns}, which needs a message under the prompt's `then`"
+        )
     if settings.turns > 1 and record.turns != settings.turns:
         return f"the runner did not confirm {settings.turns} turns"
-    lacking = abilities.lacking(settings)
+    lacking = abilities.lacking(settings, record.chat)
     return lacking and f"the runner does not declare {lacking}"
 
 
@@ -121,6 +128,8 @@ def _ends_with_oracle(record: Record, finding: Finding, case: Case) -> bool:
     ids, eos_ids, score = record.token_ids, case.model_facts.eos_ids, finding.score
     if len(ids) > len(record.judged_ids):
         return ends_past_capacity(record, case)
+    if record.finished_its_chat or (record.chat and record.chat.then_ids):
+        return record.finished_its_chat  # an end of turn has been judged, as any other token is
     known = case.reference.token_ids if case.reference else ()
     if ids[-1] in eos_ids and record.stop_reason != "length":
         if case.settings.temperature or known[: len(ids)] == ids:

@@ -1,6 +1,6 @@
 """The judge's input and output."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kvcliff.core.proof import Attempt, Verdict
@@ -28,6 +28,12 @@ class Case:
     @property
     def abilities(self) -> Abilities:
         return self.target_facts.abilities or _ANY_CELL
+
+    @property
+    def conversation(self) -> Hashable:
+        """Equal for cases whose greedy outputs should start alike. `tokens` places a later message."""
+        chat = self.records[-1].chat
+        return self.prompt_ids, chat, self.settings.tokens if chat and chat.then_ids else None
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def judge(cases: Sequence[Case], policy: Policy) -> list[Judgement]:
         by_prompt: dict[Hashable, list[Output]] = defaultdict(list)
         for at in family:
             if not cases[at].settings.temperature:
-                by_prompt[cases[at].prompt_ids].extend(outputs[at].values())
+                by_prompt[cases[at].conversation].extend(outputs[at].values())
         for comparable in by_prompt.values():
             weigh_against_baselines(comparable, policy)
 
@@ -64,7 +64,7 @@ def _outputs(case: Case, policy: Policy, examined: dict[Hashable, Finding]) -> d
     outputs = {}
     for ids, bound in bounds.items():
         oracle = id(case.reference), id(case.scores.get(ids))
-        key = ids, oracle, case.prompt_ids, _values(case.model_facts), settings.temperature, settings.tokens
+        key = ids, oracle, case.conversation, _values(case.model_facts), settings.temperature, settings.tokens
         finding = examined.get(key) or examined.setdefault(key, examine(ids, case, policy))
         outputs[ids] = Output(case, ids, (bound, settings.capacity), steady, finding)
     return outputs
@@ -103,13 +103,13 @@ def _agreements(cases: Sequence[Case], decided: Sequence[Attempt]) -> Iterator[s
     latest: dict[Hashable, tuple[bool, str, str, tuple[int, ...]]] = {}
     for case, (_, _, record, *_) in zip(cases, decided, strict=True):
         if case.target in wanted and attempts.has_output(record):
-            key = case.target, case.model_facts.bundle_id, case.prompt_ids, _values(case.settings)
+            key = case.target, case.model_facts.bundle_id, case.conversation, _values(case.settings)
             run = case.target_is_current, record.started, record.run_id, record.token_ids
             latest[key] = max(run, latest.get(key, run))
     for case, (_, _, record, *_) in zip(cases, decided, strict=True):
         name = case.target_facts.reference
         other = (
-            latest.get((name, case.model_facts.bundle_id, case.prompt_ids, _values(case.settings)))
+            latest.get((name, case.model_facts.bundle_id, case.conversation, _values(case.settings)))
             if name
             else None
         )

@@ -15,7 +15,7 @@ from kvcliff.config import limits
 from kvcliff.core.errors import EXIT_HUNG, EXIT_NOT_NOW, EXIT_NOT_SET_UP
 from kvcliff.core.project import Project
 from kvcliff.core.protocol import MESSAGE_LENGTH, Request, Result
-from kvcliff.core.records import Cell, Frozen, Identity, ModelFacts, Record, TargetFacts
+from kvcliff.core.records import Cell, Chat, Frozen, Identity, ModelFacts, Record, TargetFacts
 from kvcliff.exchange.redact import private_values, redact, redact_values
 from kvcliff.models.bundles import Recipe, prepare
 from kvcliff.pipeline.cores import threads_variable
@@ -33,6 +33,7 @@ class RunTask(Frozen):
     repeat: int
     identity: Identity
     prompt_ids: tuple[int, ...]
+    chat: Chat | None = None
     recipe: Recipe
     model_facts: ModelFacts
     target_facts: TargetFacts
@@ -115,6 +116,7 @@ def _run(project: Project, task: RunTask, spool: Spool, lock: int) -> Ticket:
         bundle_id=manifest.sha256[:KEY_LENGTH],
         prompt_ids=list(task.prompt_ids),
         **task.cell.settings.model_dump(exclude={"fill"}),
+        **_chat_fields(task),
     )
     spool.open(ticket, request)
     with spool.log.open("ab") as log:
@@ -133,6 +135,12 @@ def _run(project: Project, task: RunTask, spool: Spool, lock: int) -> Ticket:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(project.work))
     spool.note(ticket)
     return ticket
+
+
+def _chat_fields(task: RunTask) -> dict[str, Any]:
+    """Turns with no message between them share one reply, and only the last binds the capacity."""
+    can_stop = task.chat and len(task.chat.then_ids) == task.cell.settings.turns - 1
+    return task.chat.model_dump() if task.chat and can_stop else {}
 
 
 def _obstacle_after(

@@ -20,17 +20,27 @@ def consult(
     """The reference for one cell's prompt, and the score of each of its outputs."""
     prompt_ids = records[-1].prompt_ids
     if not facts.source_id:
-        return _published(model, facts, prompt_ids, store), {}
+        return _first_reply(_published(model, facts, prompt_ids, store), records[-1]), {}
     libraries = model.libraries if model else None
     reference = store.get(Reference, facts.source_id, reference_name(prompt_ids), libraries)
     capacity = max(record.bound_capacity or 0 for record in records) or records[-1].settings.capacity
-    reference = reference and reference.under(facts.rope_factors, capacity)
-    scores = {
-        output: score.under(facts.rope_factors, capacity)
-        for output in _outputs_to_score(records, facts, reference)
-        if (score := store.get(Score, facts.source_id, score_name(prompt_ids, output), libraries))
-    }
+    reference = _first_reply(reference and reference.under(facts.rope_factors, capacity), records[-1])
+    scores = {}
+    for output, passages in _outputs_to_score(records, facts, reference).items():
+        parts = [store.get(Score, facts.source_id, score_name(*each), libraries) for each in passages]
+        if all(parts):
+            scores[output] = Score.joined(
+                [part.under(facts.rope_factors, capacity) for part in parts if part]
+            )
     return reference, scores
+
+
+def _first_reply(reference: Reference | None, record: Record) -> Reference | None:
+    """In a chat, the oracle's own tokens hold only until the first turn is over."""
+    if not (reference and record.chat):
+        return reference
+    _, reply = record.model_copy(update={"token_ids": reference.token_ids}).passages[0]
+    return reference.first(len(reply))
 
 
 def _published(
@@ -49,14 +59,20 @@ def published_references(model: StudyModel) -> Iterator[tuple[Ids, Reference]]:
         yield tuple(each.prompt_ids), reference
 
 
-def _outputs_to_score(records: Iterable[Record], facts: ModelFacts, reference: Reference | None) -> set[Ids]:
+def _outputs_to_score(
+    records: Iterable[Record], facts: ModelFacts, reference: Reference | None
+) -> dict[Ids, list[tuple[Ids, Ids]]]:
+    """Each output that the reference does not settle, with its passages."""
+
     def scorable(record: Record) -> bool:
         ids = record.judged_ids
         if not ids or (reference and reference.token_ids[: len(ids)] == ids):
             return False
         return min(ids) >= 0 and max(ids) < (facts.vocab_size or 1 << 31)
 
-    return {record.judged_ids for record in records if record.status == "ok" and scorable(record)}
+    return {
+        record.judged_ids: record.passages for record in records if record.status == "ok" and scorable(record)
+    }
 
 
 def wanted_from(source_id: str, libraries: str, cases: Iterable[Case], store: OracleStore) -> Wanted:
@@ -67,9 +83,8 @@ def wanted_from(source_id: str, libraries: str, cases: Iterable[Case], store: Or
         has_output = any(record.token_ids for record in case.records)
         if has_output and not has(reference_name(case.prompt_ids)):
             wanted.references[case.prompt_ids] = reference_length(case.prompt_ids, case.model_facts.context)
-        for output in _outputs_to_score(case.records, case.model_facts, case.reference):
-            if not has(score_name(case.prompt_ids, output)):
-                wanted.scores.add((case.prompt_ids, output))
+        for passages in _outputs_to_score(case.records, case.model_facts, case.reference).values():
+            wanted.scores.update(each for each in passages if not has(score_name(*each)))
     return wanted
 
 
@@ -109,7 +124,7 @@ def slots(snapshot: Snapshot, records: Sequence[Record], store: OracleStore) -> 
     def slot(cell: Cell, planned: StudyCell | None, place: tuple[str | None, str | None]) -> Slot:
         identity, found = identities.get((cell.target, place[1])), attempts.get(place, [])
         is_current = identity is not None and current.get(cell.target) == place[1]
-        kept = [record for record in found if record.dismissed is None]
+        kept = [record.replies_only() for record in found if record.dismissed is None]
         case = _case(snapshot, store, cell, kept, identity, is_current) if kept and identity else None
         dismissed = [record for record in found if record.dismissed is not None]
         return Slot(cell, planned, case, dismissed, identity, is_current)
@@ -142,6 +157,8 @@ def _case(
 ) -> Case:
     last = records[-1]
     model, facts = _model_of(snapshot, cell.model, last.model_facts)
+    if last.chat:
+        facts = facts.model_copy(update={"eos_ids": last.chat.end_ids})
     target = snapshot.targets.get(cell.target)
     target_facts = target.facts if target else last.target_facts
     if not is_current:

@@ -10,7 +10,7 @@ from kvcliff.config.models import Model
 from kvcliff.config.schema import Prompt
 from kvcliff.core.errors import KvcliffError, NotNow
 from kvcliff.core.project import Project
-from kvcliff.core.records import Cell, Record
+from kvcliff.core.records import Cell, Chat, Record
 from kvcliff.core.rows import Entry, Table
 from kvcliff.models.oracle.store import OracleStore
 from kvcliff.models.resolve import ResolvedModel
@@ -68,6 +68,10 @@ class Lab:
     def prompt_ids(self, cell: Cell) -> tuple[int, ...]:
         """The cell's prompt, as the runner gets it."""
         return self._planner.prompt_ids(cell)
+
+    def chat(self, cell: Cell) -> Chat | None:
+        """What a chat prompt adds to them."""
+        return self._planner.chat(cell)
 
     def missing_runs(self, cells: Sequence[Cell]) -> int:
         """How many runs of these cells the ledger lacks."""

@@ -98,6 +98,7 @@ def task_for(planner: Planner, snapshot: Snapshot, run: Run, *, again: bool = Fa
         repeat=run.repeat,
         identity=run.identity,
         prompt_ids=planner.prompt_ids(run.cell),
+        chat=planner.chat(run.cell),
         recipe=model.recipe,
         model_facts=model.facts,
         target_facts=snapshot.targets[run.cell.target].facts,
@@ -130,7 +131,7 @@ def reasons(planner: Planner, runs: Sequence[Run], records: Sequence[Record]) ->
         bundle_id = planner.model(cell.model).facts.bundle_id
         if last.model_facts.bundle_id != bundle_id:
             changes.append(f"bundle {last.model_facts.bundle_id[:8]} -> {bundle_id[:8]}")
-        if last.prompt_ids != planner.prompt_ids(cell):
+        if (last.prompt_ids, last.chat) != (planner.prompt_ids(cell), planner.chat(cell)):
             changes.append("prompt changed")
         return ", ".join(changes) or "`planted` changed"
 

@@ -9,11 +9,12 @@ from kvcliff.config.messages import suggestion
 from kvcliff.config.schema import Config
 from kvcliff.core.errors import KvcliffError, NotSetUp
 from kvcliff.core.project import Project
-from kvcliff.core.records import Cell, cell_key
+from kvcliff.core.records import Cell, Chat, cell_key
 from kvcliff.models.bundles import prepare
 from kvcliff.models.export import apple_engine
 from kvcliff.models.forms.choice import delivered
 from kvcliff.models.pins.gguf import model_to_load
+from kvcliff.models.prompts.chat import chat_prompt
 from kvcliff.models.prompts.resolve import prompt_ids
 from kvcliff.models.prompts.tokenizer import Tokenizer
 from kvcliff.models.resolve import ResolvedModel, resolve_model
@@ -95,6 +96,15 @@ class Planner:
     def prompt_ids(self, cell: Cell) -> tuple[int, ...]:
         """The ids that a cell sends, with its `fill`."""
         return self._prompt(cell)[0]
+
+    def chat(self, cell: Cell) -> Chat | None:
+        """Where a cell's replies end, and its later messages. None unless its prompt has `messages`."""
+        spec = self.prompt_specs[cell.prompt]
+        if not spec.messages:
+            return None
+        with _about(f"Prompt {cell.prompt} for model {cell.model}"):
+            pinned = chat_prompt(self.project, spec, self.tokenizer(cell.model))
+        return pinned.over(cell.settings.turns, self.model(cell.model).facts.eos_ids)
 
     def forget(self, name: str) -> None:
         """For a model or prompt of this name that has been replaced."""
@@ -204,7 +214,12 @@ class Planner:
             return StudyCell(cell=cell, note=self._not_set_up[cell.model])
         model = self.models[cell.model]
         ids, prompt_key = self._prompt(cell)
-        _check_fits(cell, len(ids), model.facts.context, self._may_overflow(cell.target))
+        later = 0
+        if chat := self.chat(cell):
+            prompt_key, later = key_of([prompt_key, chat.model_dump()]), chat.later_tokens
+        _check_fits(
+            cell, len(ids) + later, model.facts.context, not later and self._may_overflow(cell.target)
+        )
         if target.runner_spec.bundles == "gguf" and not model.recipe.convert:
             model_to_load(model.recipe.origin.files, f"the bundle of model {cell.model}")
         if target.runner_spec.bundles == "core-ai" and not model.is_core_ai:
@@ -217,7 +232,7 @@ class Planner:
             return StudyCell(cell=cell, note=f"Model {cell.model} cannot run on {cell.target}. {problem}")
         if cell.settings.compile_cache == "evicted" and not state.compile_cache:
             return StudyCell(cell=cell, note=f"Target {cell.target} has no compile cache to evict.")
-        if state.abilities and (lacking := state.abilities.lacking(cell.settings)):
+        if state.abilities and (lacking := state.abilities.lacking(cell.settings, chat)):
             return StudyCell(
                 cell=cell, note=f"The runner of target {cell.target} does not declare {lacking}."
             )

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from kvcliff._util.files import write_atomic
+from kvcliff.core.conversation import Conversation as Conversation
+from kvcliff.core.conversation import turn_lengths as turn_lengths
 from kvcliff.core.errors import EXIT_NOT_NOW, KvcliffError, is_disk_full, plain_message
 from kvcliff.core.protocol_version import PROTOCOL as PROTOCOL
 
@@ -59,6 +61,8 @@ class RunRequest(TypedDict):
     engine: Literal["pipelined", "sequential"]
     turns: int
     options: dict[str, bool | int | float | str]
+    end_ids: list[int]
+    then_ids: list[list[int]]
 
 
 class RunResult(TypedDict, total=False):
@@ -99,7 +103,8 @@ def serve(
         if not is_run:
             print(json.dumps(probe(keys)))
             return
-        request: Any = {"options": {}, **json.loads(Path(arguments[-2]).read_text(encoding="utf-8"))}
+        request: Any = {"options": {}, "end_ids": [], "then_ids": []}
+        request |= json.loads(Path(arguments[-2]).read_text(encoding="utf-8"))
         try:
             result = run(keys, request)
         except Refusal as refusal:
@@ -124,15 +129,10 @@ def refused(message: str) -> Json:
     return {"status": "refused", "token_ids": [], "bound_capacity": None, "message": message}
 
 
-def turn_lengths(tokens: int, turns: int) -> list[int]:
-    """How many tokens each turn reads. The last turn takes the remainder."""
-    share = tokens // turns
-    return [share] * (turns - 1) + [tokens - share * (turns - 1)]
-
-
 def require_room(request: Mapping[str, Any], remedy: str = "") -> None:
     """Refuses a request whose prompt and output are longer than its capacity."""
     prompt, tokens, capacity = len(request["prompt_ids"]), request["tokens"], request["capacity"]
+    prompt += sum(map(len, request.get("then_ids", ())))
     if prompt + tokens > capacity:
         raise Refusal(
             f"A prompt of {prompt} and {tokens} tokens do not fit a capacity of {capacity}. {remedy}".strip()

@@ -114,9 +114,12 @@ class Gate:
         )
 
     def _undeclared(self) -> str | None:
-        lacking = next(
-            filter(None, (self.question.abilities.lacking(each.settings) for each in self.checks)), None
-        )
+        cells = [self._cell(each.settings, 1) for each in self.checks if each.settings.turns > 1]
+        asked = [
+            *((each.settings, None) for each in self.checks),
+            *((c.settings, self.lab.chat(c)) for c in cells),
+        ]
+        lacking = next(filter(None, (self.question.abilities.lacking(*each) for each in asked)), None)
         return lacking and (
             f"The gate needs runs with {lacking}, which the runner of target {self.target} does not declare."
         )

@@ -8,6 +8,8 @@ from kvcliff.analysis.envelope import envelope_of, fault_size, limits, position,
 from kvcliff.analysis.gate.criteria import Check
 from kvcliff.core.proof import Attempt
 from kvcliff.core.rows import Entry
+from kvcliff.judge.case import Case
+from kvcliff.judge.gaps import shared_prefix
 from kvcliff.report import labels
 
 GateStatus = Literal["fixed", "mitigated", "broken", "untested"]
@@ -99,12 +101,18 @@ def _outcome(check: Check, prompt_ids: tuple[int, ...], entries: Sequence[Entry]
         for each in entries
         if (case := each.case)
         and (len(case.prompt_ids), case.settings.tokens) == (length, check.settings.tokens)
-        and case.prompt_ids[: len(start)] == start
+        and (case.prompt_ids[: len(start)] == start or _is_filled_chat(case, start))
         and vars(case.settings) | {"fill": 0} == settings
     ]
     return min(
         found, key=lambda each: bool(each.shortfall), default=CheckResult(check, None, "It has not run.")
     )
+
+
+def _is_filled_chat(case: Case, prompt_ids: tuple[int, ...]) -> bool:
+    """Whether the case's prompt is this chat, with `fill` inside the user's message."""
+    after = prompt_ids[shared_prefix(prompt_ids, case.prompt_ids) :]
+    return bool(case.records[-1].chat and case.settings.fill) and case.prompt_ids[-len(after) :] == after
 
 
 def _shortfall(check: Check, entry: Entry) -> str | None:
@@ -122,6 +130,11 @@ def _shortfall(check: Check, entry: Entry) -> str | None:
         return None
     if not row.dynamic_cache and row.bound_capacity != settings.capacity:
         return f"It must bind {settings.capacity}, and the runner reported {row.bound_capacity}."
+    if check.needs_every_token and entry.judgement.record.chat:
+        return (
+            f"The reply ended after {row.tokens_read} tokens, and nothing after it is judged. Leave out "
+            "--prompt, or choose a chat whose reply is longer."
+        )
     if check.needs_every_token:
         return (
             f"It ended after {row.tokens_read} tokens. Let the runner read on past an end of sequence, "

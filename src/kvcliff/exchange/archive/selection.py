@@ -78,7 +78,7 @@ class Selection:
     def oracle_files(self) -> list[Path]:
         """The stored references and scores for the selected runs."""
         wanted = {reference_name(record.prompt_ids) for record in self.records}
-        wanted |= {score_name(record.prompt_ids, record.judged_ids) for record in self.records}
+        wanted |= {score_name(*passage) for record in self.records for passage in record.passages}
         files = sorted(self.project.oracle.glob("*/[!.]*.json"))
         return [path for path in files if path.name.partition(".")[0] in wanted]
 

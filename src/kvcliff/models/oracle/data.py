@@ -1,5 +1,6 @@
 """What the oracle knows about a prompt, and about an output."""
 
+from collections.abc import Sequence
 from typing import Self
 
 from kvcliff.core.records import Frozen, RopeFactors
@@ -33,6 +34,10 @@ class Reference(OracleAnswer):
     margins: tuple[float, ...]  # top-1 minus top-2 probability at each step
     credit: str | None = None  # set for a published oracle, which cannot score other outputs
 
+    def first(self, count: int) -> Self:
+        """Only so many of its tokens."""
+        return self.model_copy(update={"token_ids": self.token_ids[:count], "margins": self.margins[:count]})
+
 
 class Score(OracleAnswer):
     """One output, teacher-forced through the oracle. Every tuple has one entry per token.
@@ -49,3 +54,18 @@ class Score(OracleAnswer):
     doubts: tuple[float, ...] = ()  # -ln of the best token's probability
     surprises: tuple[float, ...] = ()  # -ln of the chance of drawing a token this unlikely, or more so
     next_id: int | None = None  # the oracle's choice after the last token
+
+    @classmethod
+    def joined(cls, parts: Sequence["Score"]) -> "Score":
+        """One score for the replies of a chat, from that of each. It lacks a figure that any of them does."""
+        if len(parts) == 1:
+            return parts[0]
+        series = {
+            name: sum((getattr(part, name) for part in parts), ())
+            for name, value in vars(parts[0]).items()
+            if isinstance(value, tuple) and all(getattr(part, name) for part in parts)
+        }
+        others = {
+            name: cls.joined([part.conventions[name] for part in parts]) for name in parts[0].conventions
+        }
+        return cls.model_validate({**series, "next_id": parts[-1].next_id, "conventions": others})

@@ -16,6 +16,7 @@ _ANSWER = (
     " magnet pillow dragon tunnel lemon castle feather rocket.\n"
 )
 _PADDING = "The day goes on. People walk to work. Nothing new is said here. Then it starts over. "
+_QUESTION = "\nNow say the whole pass phrase, word for word."
 _DRAWN_ANSWER = 32
 _DRAWN_CUE = 6
 _DRAWN_PADDING = 23
@@ -36,12 +37,34 @@ def fill_prompt(
     return [*ids, *itertools.islice(body, room - len(ending)), *ending]
 
 
-def _from_words(encode: Callable[[str], list[int]] | None, vocab_size: int | None) -> list[list[int]] | None:
-    """The cue, answer and padding as words. None if the tokenizer lacks them, as a toy model's does."""
+def fill_chat(
+    ids: Sequence[int],
+    after_user: int,
+    length: int,
+    encode: Callable[[str], list[int]],
+    vocab_size: int | None,
+) -> list[int]:
+    """Lengthens the user's message, which the last `after_user` of `ids` follow, and asks for the phrase."""
+    room, cut = length - len(ids), len(ids) - after_user
+    words = _from_words(encode, vocab_size, (_CUE, _ANSWER, f" {_PADDING.strip()}", _QUESTION))
+    if room <= 0 or not words:
+        return [*fill_prompt(ids[:cut], length - after_user, None, vocab_size), *ids[cut:]]
+    cue, answer, padding, question = words
+    ending = question if room >= len(cue) + len(answer) + len(question) else []
+    body = itertools.chain(cue + answer if ending else [], itertools.cycle(padding))
+    return [*ids[:cut], *itertools.islice(body, room - len(ending)), *ending, *ids[cut:]]
+
+
+def _from_words(
+    encode: Callable[[str], list[int]] | None,
+    vocab_size: int | None,
+    texts: Sequence[str] = (_CUE, _ANSWER, _PADDING),
+) -> list[list[int]] | None:
+    """The ids of the cue, answer and padding. None if the tokenizer lacks them, as a toy model's does."""
     if encode is None:
         return None
     try:
-        parts = [encode(text) for text in (_CUE, _ANSWER, _PADDING)]
+        parts = [encode(text) for text in texts]
     except Exception:  # with no unknown-word token, `tokenizers` raises a bare Exception
         return None
     if not all(parts) or len(set(parts[1])) < 16 or (vocab_size and max(map(max, parts)) >= vocab_size):

@@ -7,7 +7,8 @@ from kvcliff.core.project import Project
 from kvcliff.core.records import Frozen
 from kvcliff.models.pins.stored import keep_pin, read_pin
 from kvcliff.models.prompts.builtin import LONG_PROMPT
-from kvcliff.models.prompts.fill import fill_prompt
+from kvcliff.models.prompts.chat import ChatPrompt, chat_prompt
+from kvcliff.models.prompts.fill import fill_chat, fill_prompt
 from kvcliff.models.prompts.tokenizer import Tokenizer
 
 
@@ -24,12 +25,30 @@ def prompt_ids(
     """The ids that a cell sends for `prompt`, lengthened to `fill` tokens if it is shorter."""
     if prompt.ids and fill <= len(prompt.ids):
         return tuple(prompt.ids)
+    if prompt.messages:
+        return _chat_ids(project, chat_prompt(project, prompt, tokenizer), fill, tokenizer, vocab_size)
     text = LONG_PROMPT if prompt.builtin else prompt.text
     key = key_of([tokenizer and tokenizer.origin.id, text, prompt.ids, fill, vocab_size])
     pin = project.pins / f"prompt-{key}.json"
     if not pin.exists():
         ids = prompt.ids or _encoded(str(text), tokenizer)
         filled = fill_prompt(ids, fill, tokenizer.plain if tokenizer else None, vocab_size) if fill else ids
+        keep_pin(pin, PinnedPrompt(ids=tuple(filled)))
+    return read_pin(pin, PinnedPrompt).ids
+
+
+def _chat_ids(
+    project: Project, chat: ChatPrompt, fill: int, tokenizer: Tokenizer | None, vocab_size: int | None
+) -> tuple[int, ...]:
+    if fill <= len(chat.ids):
+        return chat.ids
+    assert tokenizer
+    pin = (
+        project.pins
+        / f"prompt-{key_of([tokenizer.origin.id, chat.ids, chat.after_user, fill, vocab_size])}.json"
+    )
+    if not pin.exists():
+        filled = fill_chat(chat.ids, chat.after_user, fill, tokenizer.plain, vocab_size)
         keep_pin(pin, PinnedPrompt(ids=tuple(filled)))
     return read_pin(pin, PinnedPrompt).ids
 

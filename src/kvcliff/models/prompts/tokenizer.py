@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from kvcliff.models.pins.fetch import small_file
 from kvcliff.models.pins.origin import Origin
 
 _DEFINITIONS = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
-_WEIGHTS = (".safetensors", ".bin", ".pt", ".gguf")
+_WEIGHTS = (".safetensors", ".bin", ".pt", ".gguf", ".onnx", ".onnx.data", ".npz")
 
 
 class Tokenizer:
@@ -52,6 +52,10 @@ class Tokenizer:
             return self._by_transformers(text, special=False)
         return list(self._fast.encode(text, add_special_tokens=False).ids)
 
+    def chat(self, messages: Sequence[Mapping[str, str]], then: Sequence[str]) -> object:
+        """Renders a conversation by the model's template, as the fields of a `ChatPrompt`."""
+        return self._ask_worker({"messages": messages, "then": then}, "make a chat prompt with")
+
     @cached_property
     def definition(self) -> Path | None:
         """The path of its tokenizer.json, downloaded if need be. None if it has none."""
@@ -77,6 +81,9 @@ class Tokenizer:
             ) from None
 
     def _by_transformers(self, text: str, *, special: bool) -> list[int]:
+        return list(self._ask_worker({"text": text, "special": special}, "load"))
+
+    def _ask_worker(self, task: Mapping[str, object], doing: str) -> Any:
         inside = [
             name.removeprefix(self._prefix) for name in self.origin.files if name.startswith(self._prefix)
         ]
@@ -85,8 +92,7 @@ class Tokenizer:
             out = Path(scratch) / "ids.json"
             job = {
                 "folder": str(next(filter(None, paths)).parent),
-                "text": text,
-                "special": special,
+                **task,
                 "trust_remote_code": self._trusted,
                 "out": str(out),
             }
@@ -96,9 +102,9 @@ class Tokenizer:
                 python=self._python,
                 cwd=self._project.root,
                 scratch=Path(scratch),
-                doing=f"load the tokenizer of {self.origin.label} (or give the prompt as `ids`)",
+                doing=f"{doing} the tokenizer of {self.origin.label} (or give the prompt as `ids`)",
             )
-            return list(json.loads(out.read_bytes()))
+            return json.loads(out.read_bytes())
 
 
 def load_definition(path: Path) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from kvcliff.core.conversation import THEN
 from kvcliff.core.protocol import Request
 from kvcliff.core.records import Abilities, Record
 from kvcliff.core.rows import Row
@@ -30,8 +31,8 @@ def of_probes(first: TargetState, second: TargetState) -> Iterator[Violation]:
             f"Two probes in a row differ ({', '.join(changes) or 'in what they declare'}). Leave out all "
             "that varies, such as times and process ids.",
         )
-    known = [name for name in BUILT_IN if name in Request.model_fields]
-    for name in (name for name in first.abilities.settings or () if name not in BUILT_IN):
+    known = [name for name in BUILT_IN if name in Request.model_fields] + [THEN]
+    for name in (name for name in first.abilities.settings or () if name not in (*BUILT_IN, THEN)):
         yield Violation(
             "probe-invalid",
             f"`settings` lists {name!r}, which is none of {', '.join(known)}. List a runtime's own setting "

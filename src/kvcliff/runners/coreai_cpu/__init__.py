@@ -34,7 +34,7 @@ def probe(options: Json) -> Json:
         "runtime": f"{core} cpu",
         "runner": f"{VERSION}+{fault}" if fault else VERSION,
         "compile_cache": False,
-        "settings": ["strategy", "temperature", "ballast_mib", "turns"],
+        "settings": ["strategy", "temperature", "ballast_mib", "turns", "then"],
         "planted": bool(fault),
     }
 
@@ -45,8 +45,9 @@ def _request_problem(request: Json, language: Json) -> str | None:
         return f"The prompt must hold at least one token id, each below {language['vocab_size']}."
     if not 1 <= request["turns"] <= tokens:
         return f"{tokens} tokens cannot be split over {request['turns']} turns."
-    if len(prompt) + tokens > capacity:  # the runtime would step past the end with no error
-        return f"A prompt of {len(prompt)} and {tokens} tokens do not fit a capacity of {capacity}."
+    told = len(prompt) + sum(map(len, request.get("then_ids", ())))
+    if told + tokens > capacity:  # the runtime would step past the end with no error
+        return f"A prompt of {told} and {tokens} tokens do not fit a capacity of {capacity}."
     if capacity > language["max_context_length"]:
         return f"Capacity {capacity} is above the bundle's context of {language['max_context_length']}."
     return None

@@ -13,7 +13,7 @@ from coreai.authoring import AIModelAsset
 from coreai.runtime import NDArray
 
 from kvcliff.runners.coreai_cpu.cache import INITIAL_CAPACITY, POSITION_AXIS, Cache, state_bytes
-from kvcliff.runners.sdk import Json, refused, turn_lengths
+from kvcliff.runners.sdk import Conversation, Json, refused
 
 _MIB = 1 << 20
 PREFILL_CHUNK = 512  # tokens in one step of a dynamic query, as in Apple's engines
@@ -75,34 +75,32 @@ class _Generation:
         growing = request["strategy"] == "growing"
         capacity = request["capacity"]
         self.cache = Cache(function.desc, min(INITIAL_CAPACITY, capacity) if growing else capacity)
-        self.ids: list[int] = list(request["prompt_ids"])
+        self.talk = Conversation(request)
+        self.ids = self.talk.text
         self.chunk = _query_length(function.desc) or PREFILL_CHUNK
         self.processed = 0  # how many of `ids` the cache holds
         self.random = np.random.default_rng(zlib.crc32(request["run_id"].encode()))
 
     async def run(self) -> Json:
         capacity = self.request["capacity"]
-        lengths = turn_lengths(self.request["tokens"], self.request["turns"])
         started = time.perf_counter()
         times = []
-        for turn, length in enumerate(lengths, start=1):
-            # The last turn asks for the budget that binds the capacity, and reads only `length` of it.
-            need = capacity if turn == len(lengths) else len(self.ids) + length
+        for turn in self.talk.turns():
+            # The last turn asks for the budget that binds the capacity, and reads only its share of it.
+            need = capacity if turn == self.request["turns"] else len(self.ids) + self.talk.wanted
             self.cache.reserve(need, capacity, live=self.processed)
-            for _ in range(length):
+            while self.talk.wanted:
                 while self.processed < len(self.ids):
                     logits = await self._step()
-                self.ids.append(self._choose(logits))
+                self.talk.add(self._choose(logits))
                 times.append(time.perf_counter())
                 print(f"Turn {turn}, position {self.processed}: token {self.ids[-1]}", flush=True)
         return {
             "status": "ok",
-            "token_ids": self.ids[len(self.request["prompt_ids"]) :],
+            **self.talk.result,
             "bound_capacity": self.cache.capacity,
-            "stop_reason": "length",
             "ttft_s": times[0] - started,
             "decode_s": times[-1] - times[0],
-            "turns": len(lengths),
             "details": {"growths": self.cache.growths},
         }
 

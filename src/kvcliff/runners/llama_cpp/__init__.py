@@ -24,7 +24,7 @@ from kvcliff.runners.llama_cpp.options import (
 )
 from kvcliff.runners.llama_cpp.server import Failed, Rejected, Server, build_names, started
 from kvcliff.runners.machine import machine_identity
-from kvcliff.runners.sdk import Json, Refusal, checked_options, refused, require_room, turn_lengths
+from kvcliff.runners.sdk import Conversation, Json, Refusal, checked_options, refused, require_room
 from kvcliff.runners.spec import RunnerSpec
 
 SPEC = RunnerSpec(module=__name__, config="kvcliff.config.targets:LlamaCppTarget", bundles="gguf")
@@ -62,7 +62,7 @@ def probe(options: Json) -> Json:
         "runtime": f"llama.cpp {version[1].strip()} {shlex.join(options['args'])}".strip(),
         "runner": VERSION,
         "compile_cache": False,
-        "settings": ["temperature", "ballast_mib", "turns"],
+        "settings": ["temperature", "ballast_mib", "turns", "then"],
         "strategies": ["fixed"],
         "options": list(ALLOWED),
         "overflow": True,
@@ -118,34 +118,31 @@ def _run_on_server(keys: Json, model: Path, request: Json, more_args: list[str])
 
 def generate(server: Server, request: Json, shifting: bool = False) -> Json:
     """Reads the cell's tokens. After a turn or an end of sequence, it goes on from the server's cache."""
-    ids: list[int] = []
-    text = list(request["prompt_ids"])  # as the cache holds it, and then the last token
-    ttft_s, turns, goal, rereads = None, 0, 0, 0
+    talk = Conversation(request)
+    shifted: list[int] | None = None  # the text as the cache holds it, where it may have dropped some
+    ttft_s, rereads, is_full = None, 0, False
     began = time.perf_counter()
-    for length in turn_lengths(request["tokens"], request["turns"]):
-        goal += length
-        while len(ids) < goal:
-            answer = server.complete(text, goal - len(ids), request["temperature"])
-            rereads += bool(ids) and answer["timings"]["prompt_n"] > 1
-            ids += answer["tokens"]
+    for _ in talk.turns():
+        while talk.wanted and not is_full:
+            sent = list(shifted or talk.text)
+            answer = server.complete(sent, talk.wanted, request["temperature"])
+            rereads += bool(talk.token_ids) and answer["timings"]["prompt_n"] > 1
+            for token in answer["tokens"]:
+                talk.add(token)
+                if token in request.get("end_ids", ()):  # the server may not know every end of turn
+                    break
             if ttft_s is None:
                 ttft_s = answer["timings"]["prompt_ms"] / 1000
-            if not answer["tokens"] or (answer.get("truncated") and not shifting):  # the cache is full
-                text += answer["tokens"]
-                break
-            text = _after_shifts(server, text, answer) if shifting else text + answer["tokens"]
-        if len(ids) < goal:
-            break
-        turns += 1
-    dropped = len(request["prompt_ids"]) + len(ids) - len(text)
+            is_full = not answer["tokens"] or bool(answer.get("truncated") and not shifting)
+            if shifting and not is_full and not request.get("then_ids"):  # later messages always fit
+                shifted = _after_shifts(server, sent, answer)
+    dropped = max(0, len(talk.text) - len(shifted or talk.text))
     return {
         "status": "ok",
-        "token_ids": ids,
+        **talk.result,
         "bound_capacity": server.bound_capacity(),
-        "stop_reason": "length",
         "ttft_s": ttft_s,
         "decode_s": max(0.0, time.perf_counter() - began - (ttft_s or 0)),
-        "turns": turns,
         "details": {"shifted_out": dropped, "rereads": rereads} if shifting else {},
     }
 

@@ -38,7 +38,7 @@ def probe(options: Json) -> Json:
         "runtime": runtime,
         "runner": VERSION,
         "compile_cache": False,
-        "settings": ["strategy", "temperature", "ballast_mib", "turns"],
+        "settings": ["strategy", "temperature", "ballast_mib", "turns", "then"],
         "options": list(_OPTIONS),
         "facts": _gpu_facts(device) if kind == "cuda" else {},
     }

@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 from kvcliff.core.errors import NotSetUp
 from kvcliff.models.oracle.architecture import factor_switch
 from kvcliff.models.oracle.loading import auto_class
-from kvcliff.runners.sdk import Json, Refusal, refused, require_room, turn_lengths
+from kvcliff.runners.sdk import Conversation, Json, Refusal, refused, require_room
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _INITIAL_CAPACITY = 256  # of a growing cache, as in Apple's engine
@@ -128,7 +128,7 @@ def run_cell(options: Json, request: Json) -> Json:
 
 @torch.no_grad()
 def _run_cell(options: Json, request: Json) -> Json:
-    prompt, tokens, capacity = request["prompt_ids"], request["tokens"], request["capacity"]
+    capacity = request["capacity"]
     chosen = request.get("options", {})
     require_room(request)
     device = _device(options["device"])
@@ -155,16 +155,14 @@ def _run_cell(options: Json, request: Json) -> Json:
     ballast = torch.ones(request["ballast_mib"] << 20, dtype=torch.uint8, device=device)
     torch.seed()
 
-    ids, pending, times = [], list(prompt), [time.perf_counter()]
-    lengths = turn_lengths(tokens, request["turns"])
-    for turn, length in enumerate(lengths, start=1):
-        size = _INITIAL_CAPACITY if request["strategy"] == "growing" and turn < len(lengths) else capacity
-        while size < engine.position + len(pending) + length:
+    talk, times = Conversation(request), [time.perf_counter()]
+    for turn in talk.turns():
+        size = _INITIAL_CAPACITY if request["strategy"] == "growing" and turn < request["turns"] else capacity
+        while size < len(talk.text) + talk.wanted:
             size *= 2
         engine.reserve(min(size, capacity))
-        for _ in range(length):
-            pending = [_choose(engine.read(pending), request["temperature"])]
-            ids += pending
+        while talk.wanted:
+            talk.add(_choose(engine.read(talk.text[engine.position :]), request["temperature"]))
             times.append(time.perf_counter())
     details = {"growths": engine.growths, "ballast_mib": len(ballast) >> 20}
     if chosen:
@@ -173,11 +171,9 @@ def _run_cell(options: Json, request: Json) -> Json:
         details["longest_layer"] = engine.longest_layer
     return {
         "status": "ok",
-        "token_ids": ids,
+        **talk.result,
         "bound_capacity": engine.bound_capacity,
-        "stop_reason": "length",
         "ttft_s": times[1] - times[0],
         "decode_s": times[-1] - times[1],
-        "turns": len(lengths),
         "details": details,
     }
