@@ -24,7 +24,7 @@ CASES = {
     "gemma3": ("gemma3_text", FIVE_LOCAL | {"query_pre_attn_scalar": 4, "rope_scaling": LINEAR}),
     "gemma3-other-pattern": ("gemma3_text", {"rope_local_base_freq": 50.0, "tie_word_embeddings": False}),
     "longrope": ("phi3", families.longrope(pairs=3) | {"partial_rotary_factor": 0.75}),
-    "gpt2": ("gpt2", {"hidden_size": 64, "initializer_range": 0.1}),
+    "gpt2": ("gpt2", {}),
 }
 
 
@@ -39,6 +39,8 @@ def test_llama_cpp_says_what_transformers_says(case, tmp_path):
             values += 0.3 * torch.randn_like(values)
         elif values is model.get_input_embeddings().weight is model.lm_head.weight:  # or it repeats itself
             values *= 0.1
+    if family == "gpt2":
+        model.transformer.wpe.weight *= 10  # or its text would loop
     model.save_pretrained(tmp_path / "source")
     write_gguf(tmp_path / "source", tmp_path / "bundle" / "model.gguf")
     prompt = families.random_ids(50)  # past the window, and past LongRoPE's switch
