@@ -124,7 +124,9 @@ def _recipe(
         export = _step(options, {**tools, "exporter": str(EXPORTER_VERSION)}, bundle.python)
     if bundle.convert:
         converter = converter_named(bundle.convert)
-        python = bundle.python or (converter.environment and converter.environment.python(project.root))
+        python = bundle.python
+        if not python and converter.environment:
+            python = converter.environment.python(project.root)
         tools = installed_versions(python, converter.packages, project.root)
         asked = bundle.model_dump(include={"convert", "options"})
         tools["converter"] = converter.version

@@ -20,6 +20,11 @@ def installed(packages: Iterable[str]) -> dict[str, str]:
     return {name: each.version for name in packages for each in [*metadata.distributions(name=name)][:1]}
 
 
+def complaint(error: Exception, model: Path | str) -> str:
+    """A library's error as one short line, without the path of the model."""
+    return " ".join(str(error).replace(str(model), "MODEL").split())[:300]
+
+
 @dataclass(frozen=True)
 class Environment:
     """What `scripts/env NAME` makes from envs/NAME.txt."""

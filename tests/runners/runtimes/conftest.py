@@ -50,7 +50,7 @@ def runner(tmp_path):
     return lambda target: Runner(tmp_path, target)
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def request_for():
     return request
 

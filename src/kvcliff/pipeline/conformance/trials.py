@@ -14,6 +14,7 @@ from kvcliff.core.project import Project
 from kvcliff.core.records import Abilities, Cell, Record
 from kvcliff.core.rows import Row
 from kvcliff.core.settings import Settings
+from kvcliff.models.forms.choice import delivered
 from kvcliff.models.oracle.store import OracleStore
 from kvcliff.models.synthetic.tokens import probe_prompt
 from kvcliff.pipeline.attempt import attempt
@@ -25,6 +26,7 @@ from kvcliff.pipeline.tabulate import tabulate
 
 TOKENS = 16
 _CAPACITY = 300  # where the matrix gives none: a runtime that rounds its cache up then shows it
+_USUAL_HEAD_DIM = 32  # a probe model's own is narrower than some runtimes' attention takes
 _ADDED = "conformance"  # the name of a model or prompt that the config lacks
 
 
@@ -107,14 +109,9 @@ class Trials:
         return tabulate(snapshot, [record], OracleStore(self._project.oracle), []).entries[0].row
 
     def _add_probe_model(self) -> str:
-        spec = self.planner.config.targets[self.target].runner_spec
-        if spec.bundles == "gguf":
-            raise KvcliffError(
-                f"Target {self.target} runs GGUF models, and the matrix gives it none. Name one with --model."
-            )
-        export = {"export": "coreai"} | ({"dtype": "fp16"} if spec.apple_engine else {})
-        bundle = export if spec.bundles == "core-ai" else None
-        model = Model.model_validate({"source": {"probe": {}}, "bundle": bundle})
+        target = self.planner.config.targets[self.target]
+        shape = {"head_dim": _USUAL_HEAD_DIM} if target.runner_spec.convert else {}
+        model = delivered(Model.model_validate({"source": {"probe": shape}}), target)
         assert model.source and model.source.probe
         self.planner.model_specs[_ADDED] = model
         self.planner.prompt_specs[_ADDED] = Prompt(ids=probe_prompt(model.source.probe))

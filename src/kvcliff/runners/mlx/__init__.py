@@ -41,7 +41,7 @@ def probe(keys: Json) -> Json:
         "runtime": ", ".join(f"{name} {version}" for name, version in versions.items()),
         "runner": VERSION,
         "compile_cache": False,
-        "settings": ["temperature", "ballast_mib", "turns"],
+        "settings": ["temperature", "ballast_mib", "turns", "then"],
         "cache": "dynamic",
         "options": list(_OPTIONS),
         "overflow": True,

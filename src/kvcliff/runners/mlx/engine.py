@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import secrets
 import time
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ from mlx_lm.models.cache import make_prompt_cache
 from mlx_lm.sample_utils import make_sampler
 from mlx_lm.utils import load_model
 
-from kvcliff.runners.sdk import Json, Refusal, turn_lengths
+from kvcliff.runners.environment import complaint
+from kvcliff.runners.sdk import Conversation, Json, Refusal
 
 _DTYPES = {"fp32": mx.float32, "fp16": mx.float16, "bf16": mx.bfloat16}
 # The argument of `generate_step` behind each option.
@@ -38,29 +40,25 @@ def run_cell(request: Json, chosen: Json, dtype: str | None) -> Json:
     seed = secrets.randbits(31)
     mx.random.seed(seed)
 
-    ids: list[int] = []
-    times = [time.perf_counter()]
-    lengths = turn_lengths(request["tokens"], request["turns"])
-    for length in lengths:
-        pending = ids[-1:] or request["prompt_ids"]
-        for token in _turn(model, cache, pending, length, request["temperature"], arguments):
-            ids.append(token)
+    talk, fed, times = Conversation(request), 0, [time.perf_counter()]
+    for _ in talk.turns():
+        for token in _turn(model, cache, talk.text[fed:], talk.wanted, request, arguments):
+            talk.add(token)
             times.append(time.perf_counter())
+        fed = len(talk.text) - 1
 
     details: Json = {"ballast_mib": len(ballast) >> 20, "cache": _layer_kinds(cache)}
     if chosen:
-        _confirm_quantised(cache, used, len(request["prompt_ids"]) + len(ids) - 1)
+        _confirm_quantised(cache, used, fed)
         details["options"] = used
     if request["temperature"]:
         details["seed"] = seed
     return {
         "status": "ok",
-        "token_ids": ids,
+        **talk.result,
         "bound_capacity": cache[0].max_size if rotates else None,
-        "stop_reason": "length",
         "ttft_s": times[1] - times[0],
         "decode_s": times[-1] - times[1],
-        "turns": len(lengths),
         "gpu": {"allocated_bytes": mx.get_peak_memory()} if mx.default_device() == mx.gpu else None,
         "details": details,
     }
@@ -77,14 +75,26 @@ def _with_defaults(chosen: Json) -> Json:
 
 def _load(folder: Path, dtype: str | None) -> Any:
     try:
-        model, _ = load_model(folder)
+        model, config = load_model(folder)
     except (OSError, ValueError, TypeError, KeyError, RuntimeError) as error:
-        detail = " ".join(str(error).replace(str(folder), "the model").split())[:300]
+        detail = complaint(error, folder)
         raise Refusal(f"This release of mlx-lm cannot load the model: {detail}") from None
+    _note_unread_rope(model, config)
     if dtype:
         model.set_dtype(_DTYPES[dtype])
         mx.eval(model.parameters())
     return model
+
+
+def _note_unread_rope(model: Any, config: Json) -> None:
+    """An app would run with the wrong base too, so the run goes ahead, and its log says why it will fail."""
+    written = (config.get("rope_parameters") or {}).get("rope_theta")
+    taken = getattr(getattr(model, "args", None), "rope_theta", None)
+    if written and taken and written != taken and not getattr(model.args, "rope_parameters", None):
+        print(
+            f"mlx-lm took a rotary base of {taken:g}, not the {written:g} under `rope_parameters`. "
+            "Add `rope_theta`, and any `rope_scaling`, at the top level of config.json."
+        )
 
 
 def _rotating_cache(model: Any, capacity: int) -> list[Any]:
@@ -101,32 +111,41 @@ def _rotating_cache(model: Any, capacity: int) -> list[Any]:
     return cache
 
 
+class _EndOfTurn(Exception):
+    """Stops `generate_step` before it feeds the model the token that ended a reply."""
+
+
 def _turn(
-    model: Any, cache: list[Any], pending: list[int], length: int, temperature: float, arguments: Json
+    model: Any, cache: list[Any], pending: list[int], length: int, request: Json, arguments: Json
 ) -> Iterator[int]:
-    """Reads `pending` and gives `length` tokens, of which the last is not yet in the cache.
+    """Reads `pending` and gives up to `length` tokens, of which the last is not yet in the cache.
 
     `generate_step` works one token ahead, and drops that one. Asking for one fewer, and taking the last
     from the sampler, leaves the next turn a token to start from.
     """
-    sample, newest = make_sampler(temp=temperature), None
+    sample, end_ids = make_sampler(temp=request["temperature"]), request.get("end_ids")
+    drawn: deque[Any] = deque()
 
     def sampler(logprobs: Any) -> Any:
-        nonlocal newest
-        newest = sample(logprobs)
-        return newest
+        drawn.append(sample(logprobs))
+        if end_ids and drawn[-1].item() in end_ids:
+            raise _EndOfTurn
+        return drawn[-1]
 
     steps = generate_step(
         mx.array(pending), model, max_tokens=length - 1, sampler=sampler, prompt_cache=cache, **arguments
     )
     try:
-        yield from (token for token, _ in steps)
+        for token, _ in steps:
+            drawn.popleft()
+            yield token
+    except _EndOfTurn:
+        pass
     except (NotImplementedError, ValueError) as error:
         if "kv_bits" in arguments and _is_declined_quantisation(error):
             raise Refusal(f"mlx-lm cannot quantise this cache: {error}") from None
         raise
-    assert newest is not None
-    yield newest.item()
+    yield from (token.item() for token in drawn)
 
 
 def _is_declined_quantisation(error: Exception) -> bool:

@@ -1,0 +1,73 @@
+"""`runner: onnxruntime-genai`: an ONNX model with its genai_config.json, through the `Generator`."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from kvcliff.runners.environment import Environment, installed
+from kvcliff.runners.machine import machine_identity
+from kvcliff.runners.sdk import COUNT, SWITCH, Json, Refusal, checked_options, require_room
+from kvcliff.runners.spec import Converter, RunnerSpec
+
+_WHEELS = ("onnxruntime-genai", "onnxruntime-genai-cuda", "onnxruntime-genai-directml")
+ENVIRONMENT = Environment("onnxruntime-genai", _WHEELS, "onnxruntime-genai onnx onnx-ir")
+SPEC = RunnerSpec(
+    module=__name__,
+    config=f"{__name__}.target:OnnxGenaiTarget",
+    convert=Converter(
+        function=f"{__name__}.convert:convert",
+        packages=("onnxruntime-genai", "onnx-ir"),
+        options=lambda keys: {"extra_options": keys["extra_options"]} if keys["extra_options"] else {},
+        environment=ENVIRONMENT,
+        borrows=True,  # torch and transformers
+    ),
+)
+VERSION = "1"  # raise it when results could change
+
+_ENGINES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml")
+_OPTIONS: dict[str, Collection[object]] = {"share_buffer": SWITCH, "chunk_size": COUNT, "flush_reply": SWITCH}
+
+
+def keep_offline() -> None:
+    """Stops the library from reporting each model and run to its maker. Call it before the import."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def probe(keys: Json) -> Json:
+    """Names the libraries, without importing them."""
+    library, engine = installed(_WHEELS), installed(_ENGINES)
+    if not library:
+        raise ENVIRONMENT.missing("onnxruntime-genai")
+    return {
+        **machine_identity(),
+        "compiler": ", ".join(f"{name} {version}" for name, version in engine.items()),
+        "runtime": ", ".join(f"{name} {version}" for name, version in library.items()),
+        "runner": VERSION,
+        "compile_cache": False,
+        "settings": ["temperature", "ballast_mib", "turns", "then"],
+        "strategies": ["fixed"],
+        "options": list(_OPTIONS),
+    }
+
+
+def run(keys: Json, request: Json) -> Json:
+    """Runs one cell, or refuses it before the library is imported."""
+    chosen = checked_options(request, _OPTIONS)
+    require_room(request)
+    try:
+        described = json.loads((Path(request["bundle"]) / "genai_config.json").read_bytes())["model"]
+        context = int(described["context_length"])
+    except (OSError, ValueError, LookupError, TypeError):
+        raise Refusal(
+            "The model has no valid genai_config.json. Name the folder that holds one as its `bundle`, or "
+            "leave `bundle` out to have its source converted."
+        ) from None
+    if request["capacity"] > context:
+        raise Refusal(f"Capacity {request['capacity']} is above the bundle's context of {context}.")
+    keep_offline()
+    from kvcliff.runners.onnx_genai.engine import run_cell
+
+    return run_cell(request, chosen, described)

@@ -1,0 +1,14 @@
+"""The config keys of an `onnxruntime-genai` target."""
+
+from typing import Literal
+
+from kvcliff.config.base import Line, Option, Program
+from kvcliff.config.targets import TargetBase
+
+
+class OnnxGenaiTarget(TargetBase):
+    """An ONNX model in onnxruntime-genai."""
+
+    runner: Literal["onnxruntime-genai"]
+    python: Program | None = None
+    extra_options: dict[Line, Option] = {}  # the model builder's, for a model that names no `bundle`
