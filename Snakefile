@@ -1,40 +1,39 @@
-# config.yaml -> bundle -> cell -> ledger -> score -> tables
-#                oracle ----------------------^
+# pin -> run -> collect -> verdicts
+#         '---> score ------^
+# oracle -------^
 #
-# Targets are probed while this file is parsed, and only the runs that the ledger lacks become jobs.
-# Rules output disposable receipts: Snakemake deletes what it owns, so it never owns a result.
+# Each is a target by name. Targets are probed while this file is parsed, and only what the ledger lacks is run.
+# Rules output disposable receipts: Snakemake deletes what it owns, so it never owns a run.
 
-from kvcliff import shipped
-from kvcliff.pipeline.workflow.batch import BATCHES
-from kvcliff.pipeline.workflow.adapter import Pipeline
+from kvcliff.pipeline.workflow.batch import BATCHES, JOB_LOGS
+from kvcliff.pipeline.workflow.overview import PUBLISHED
+from kvcliff.pipeline.workflow.pipeline import Pipeline
 
 pipeline = Pipeline(workflow, config)
-ENVIRONMENT = str(shipped("envs/default.yaml"))  # for the optional `--sdm conda`
 
 
 rule all:
     default_target: True
     input:
-        pipeline.goal,
+        pipeline.wanted,
     log:
-        f"{BATCHES}/{pipeline.batch.id}/check.log",
+        f"{JOB_LOGS}/{pipeline.batch.id}/all.log",
     localrule: True
-    conda:
-        ENVIRONMENT
     params:
-        step=pipeline.step,
-        batch=pipeline.batch.id,
+        kvcliff=pipeline.kvcliff,
+        summary=f"{BATCHES}/{pipeline.batch.id}/summary.json",
     message:
-        "Check the run"
+        "Fail if the tables name a problem"
     shell:
-        "{params.step} check {params.batch:q} 2>&1 | tee {log:q} >&2 2>/dev/null"
+        "{params.kvcliff} step finish {params.summary:q} 2>&1 | tee {log:q} >&2 2>/dev/null"
 
 
-include: "rules/bundle.smk"
+include: "rules/pin.smk"
 include: "rules/oracle.smk"
-include: "rules/cell.smk"
+include: "rules/run.smk"
+include: "rules/collect.smk"
 include: "rules/score.smk"
-include: "rules/tables.smk"
+include: "rules/verdicts.smk"
 include: "rules/archive.smk"
 
 

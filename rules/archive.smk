@@ -4,10 +4,8 @@
 
 rule archives:
     log:
-        ".kvcliff/archives.log",
+        f"{JOB_LOGS}/archives.log",
     localrule: True
-    conda:
-        ENVIRONMENT
     params:
         python=sys.executable,
     message:

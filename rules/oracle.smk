@@ -1,4 +1,4 @@
-# In: a source model and prompts.
+# In: a source model and prompts, or tokens that someone published.
 # Out: greedy fp32 reference tokens in results/oracle.
 
 
@@ -8,16 +8,14 @@ rule oracle:
     output:
         f"{BATCHES}/{{batch}}/oracle/{{name}}.done",
     log:
-        f"{BATCHES}/{{batch}}/oracle/{{name}}.log",
-    conda:
-        ENVIRONMENT
+        f"{JOB_LOGS}/{{batch}}/oracle/{{name}}.log",
     threads: pipeline.threads("oracle")
     resources:
         **pipeline.resources("oracle"),
     params:
-        step=pipeline.step,
+        kvcliff=pipeline.kvcliff,
         what=pipeline.message("oracle"),
     message:
         "{params.what}"
     shell:
-        "{params.step} oracle {wildcards.batch:q} {wildcards.name:q} 2>&1 | tee {log:q} >&2 2>/dev/null"
+        "{params.kvcliff} step oracle {input.job:q} 2>&1 | tee {log:q} >&2 2>/dev/null"

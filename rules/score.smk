@@ -9,16 +9,14 @@ rule score:
     output:
         f"{BATCHES}/{{batch}}/score/{{name}}.done",
     log:
-        f"{BATCHES}/{{batch}}/score/{{name}}.log",
-    conda:
-        ENVIRONMENT
+        f"{JOB_LOGS}/{{batch}}/score/{{name}}.log",
     threads: pipeline.threads("score")
     resources:
         **pipeline.resources("score"),
     params:
-        step=pipeline.step,
+        kvcliff=pipeline.kvcliff,
         what=pipeline.message("score"),
     message:
         "{params.what}"
     shell:
-        "{params.step} score {wildcards.batch:q} {wildcards.name:q} 2>&1 | tee {log:q} >&2 2>/dev/null"
+        "{params.kvcliff} step score {input.job:q} 2>&1 | tee {log:q} >&2 2>/dev/null"

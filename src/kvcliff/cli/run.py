@@ -15,9 +15,13 @@ from kvcliff.core.errors import KvcliffError
 from kvcliff.core.project import Project
 from kvcliff.pipeline.cores import DEFAULT_CORES
 from kvcliff.pipeline.scaffold import link_programs
+from kvcliff.pipeline.workflow.adapter import run_snakemake
+from kvcliff.pipeline.workflow.console import run_quietly
 from kvcliff.report.escape import for_terminal
 
 CONTEXT = {"allow_extra_args": True, "ignore_unknown_options": True}
+_DRY_RUN = {"-n", "--dry-run", "--dryrun"}
+_ASKS_FOR_SNAKEMAKES_LINES = {"-p", "--printshellcmds", "--verbose", "--debug", "--debug-dag", "--logger"}
 
 
 def command(
@@ -26,35 +30,49 @@ def command(
         Literal["fault", "unproven"] | None,
         typer.Option(help="Exit 1 if today's builds show a fault, or if a cell does not prove health."),
     ] = None,
+    show_snakemake: Annotated[
+        bool, typer.Option("--show-snakemake", help="Print Snakemake's own lines in place of the progress.")
+    ] = False,
 ) -> None:
-    """Run the study: `snakemake --cores 4`, with any further arguments."""
-    if fail_on and {"-n", "--dry-run", "--dryrun"} & {*context.args}:
+    """Run the cells that the ledger lacks, and write the verdicts.
+
+    Snakemake does the work, and takes any further arguments. The usual ones:
+
+    \b
+    --cores N       how many jobs may run at once (4)
+    --config FILE   another config than config.yaml
+    --profile DIR   a Snakemake profile, such as profiles/slurm
+    -n, --dry-run   list the jobs, and run none
+    --rulegraph, --dag, --summary, --report FILE
+                    show the whole study, finished or not
+    pin, oracle, run, collect, score, verdicts, or a file in results/
+                    go only so far
+    """
+    if fail_on and _DRY_RUN & {*context.args}:
         raise KvcliffError("--fail-on judges a run, and a dry run makes none. Leave out one of the two.")
     project = Project()
-    if project.config.exists():
-        link_programs(project)
-    # As if the environment were activated, for runners that start `python`.
-    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    snakefile = [] if (project.root / "Snakefile").exists() else ["--snakefile", str(shipped("Snakefile"))]
-    snakemake = [
-        sys.executable,
-        "-m",
-        "snakemake",
-        "--cores",
-        str(DEFAULT_CORES),
-        *snakefile,
-        *_with_configfile(context.args),
-    ]
     if fail_on is None:
-        os.execv(sys.executable, snakemake)
-    if status := _wait_for(snakemake):
+        _become_snakemake(project, context.args, show_snakemake)
+    shown = ["--show-snakemake"] if show_snakemake else []
+    if status := _wait_for([sys.executable, "-P", "-m", "kvcliff", "run", *shown, *context.args]):
         raise typer.Exit(status if status > 0 else 128 - status)
 
     from kvcliff.pipeline.problems import failure_of
     from kvcliff.pipeline.publish import stored_table
 
-    if failure := failure_of(stored_table(project), fail_on):
+    if fail_on and (failure := failure_of(stored_table(project), fail_on)):
         raise KvcliffError(for_terminal(failure))
+
+
+def _become_snakemake(project: Project, arguments: list[str], show_its_lines: bool) -> None:
+    if project.config.exists():
+        link_programs(project)
+    # As if the environment were activated, for runners that start `python`.
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    snakefile = [] if (project.root / "Snakefile").exists() else ["--snakefile", str(shipped("Snakefile"))]
+    is_loud = show_its_lines or _ASKS_FOR_SNAKEMAKES_LINES & {*arguments}
+    ours = [*snakefile, f"--cores={DEFAULT_CORES}"]
+    (run_snakemake if is_loud else run_quietly)([*ours, *_with_configfile(arguments)])
 
 
 def _with_configfile(arguments: list[str]) -> list[str]:

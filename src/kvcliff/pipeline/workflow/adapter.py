@@ -1,171 +1,184 @@
-"""The Snakefile's view of a study, and the only code that touches Snakemake's internals.
+"""The only code that touches Snakemake's internals. tests/pipeline/workflow/test_adapter.py is its contract."""
 
-Planning happens here, while the Snakefile is parsed, unless a command has prepared the jobs itself.
-"""
-
-import atexit
-import contextlib
-import os
-import shlex
-import sys
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+import functools
+import logging
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kvcliff._util.files import write_atomic
-from kvcliff.config.load import load_config
-from kvcliff.core.errors import KvcliffError, is_disk_full, reported_plainly
-from kvcliff.core.project import Project
-from kvcliff.pipeline.cores import machine_cores
-from kvcliff.pipeline.freshness import Summary, fingerprint, summary_if_fresh
-from kvcliff.pipeline.ledger import Ledger
-from kvcliff.pipeline.plan import pending
-from kvcliff.pipeline.planner import Planner, unavailable
-from kvcliff.pipeline.scaffold import project_for
-from kvcliff.pipeline.workflow.batch import PREPARED_BATCH, Batch, Job, remove_old_batches
-from kvcliff.pipeline.workflow.full_disk import FullDiskNote
-from kvcliff.pipeline.workflow.lifeline import hold_lifeline
-from kvcliff.pipeline.workflow.schedule import BUSY_CORES, TABLES, jobs_for
-from kvcliff.report.escape import for_terminal
-
-Wildcards = Any
+# Rules of the first release, with their names now.
+RENAMED_RULES = {"bundle": "pin", "cell": "run", "tables": "verdicts", "named_table": "published"}
+_VIEWS = ("printdag", "printrulegraph", "printfilegraph", "printd3dag", "summary", "create_report")
+_RULE_LISTS = ("targets", "forcerun", "until", "omit_from", "allowed_rules")
 
 
-class Pipeline:
-    """What the rules ask about their jobs, and what the Snakefile's hooks call."""
+@dataclass(frozen=True)
+class Past:
+    """What the study knows of a finished job, in place of the metadata that Snakemake does not keep."""
 
-    def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
-        self._workflow = workflow
-        self.step = shlex.join([sys.executable, "-P", "-m", "kvcliff.pipeline.workflow.step"])
-        self._prepared = os.environ.get(PREPARED_BATCH)
-        self.batch = Batch(Project(), self._prepared) if self._prepared else Batch(Project())
-        self.goal: list[str] = []
-        self._resource_names: dict[str, set[str]] = {}
-        self._ran = self._failed = False
-        self._until_exit = contextlib.ExitStack()
-        self._full_disk = FullDiskNote(self.batch.folder)
-        self._job = cache(lambda batch, job_id: Batch(self.batch.project, batch).job(job_id))
-        # A cluster's jobs parse the Snakefile too. They read their job's file and probe nothing.
-        if workflow.is_main_process:
-            atexit.register(self._finish)
-            self._full_disk.replace_snakemakes_tracebacks()
-            with reported_plainly():
-                if self._prepared:
-                    self._adopt(self.batch.jobs())
-                else:
-                    self._plan(_project(workflow, config))
-                self._full_disk.reserve()
-                hold_lifeline(self.batch, self._until_exit)
-            workflow.global_resources.setdefault(BUSY_CORES, machine_cores())
-            workflow.resource_scopes[BUSY_CORES] = "local"  # so it holds back no job of a cluster
-            for name in self._resource_names.get("cell", ()):
-                if name.startswith("device_"):
-                    workflow.global_resources[name] = 1
+    started: float
+    ended: float
+    logs: tuple[str, ...] = ()
 
-    def _plan(self, project: Project) -> None:
-        planner = Planner(project, load_config(project))
-        snapshot, runs, ledger_files = pending(planner)
-        for name, state in planner.states.items():
-            if state.status != "ready":
-                print(for_terminal(f"Skipped: {unavailable(name, state)}"), file=sys.stderr)
-        print(f"kvcliff: {len(runs)} device runs to do.", file=sys.stderr)
-        remove_old_batches(project)
-        write_atomic(self.batch.snapshot, snapshot.serialised(), durable=False)
-        if not runs and (summary := summary_if_fresh(project, fingerprint(project, snapshot, ledger_files))):
-            write_atomic(self.batch.summary, summary.model_dump_json(), durable=False)
-            self.batch.add(Job("tables", "all", "Write the tables"))  # in case they are asked for by name
-            return
-        cores = self._workflow.resource_settings.cores
-        jobs = jobs_for(planner, snapshot, runs, Ledger(project.ledger).records(ledger_files), cores)
-        for job in jobs:
-            self.batch.add(job)
-        self._adopt(jobs)
 
-    def _adopt(self, jobs: Sequence[Job]) -> None:
-        for job in jobs:
-            self._resource_names.setdefault(job.stage, set()).update(job.resources)
-        awaited = {earlier for job in jobs for earlier in job.after}
-        self.goal = [self.batch.receipt(job.id) for job in jobs if job.id not in awaited]
+def run_snakemake(arguments: list[str]) -> None:
+    """Becomes the `snakemake` command, and exits with its status."""
+    from snakemake.cli import main
+
+    main(arguments)
+
+
+def drop_log_lines(is_unwanted: Callable[[], bool]) -> None:
+    """Leaves out each line of Snakemake's for which `is_unwanted()`, as it is logged, is true."""
+    logging.getLogger("snakemake.logging").addFilter(lambda _: not is_unwanted())
+
+
+class Adapter:
+    """The Snakemake that is parsing our Snakefile, whether as its main file, an include or a module."""
+
+    def __init__(self, workflow: Any) -> None:
+        self._workflow, self._modifier = workflow, workflow.modifier
+        self._overriding: list[str] = []
+        self._alias_while_parsing()
+        self._wrap("_prepare_dag", before=self._alias_on_the_command_line)
 
     @property
-    def tables(self) -> str:
-        return self.batch.receipt(TABLES)
+    def is_main_process(self) -> bool:
+        """False in a cluster's job, which parses the Snakefile again."""
+        return bool(self._workflow.is_main_process)
 
-    def _of(self, stage: str, read: Callable[[Job], Any]) -> Callable[[Wildcards], Any]:
-        return lambda wildcards: read(self._job(wildcards.batch, f"{stage}/{wildcards.name}"))
+    @property
+    def cores(self) -> int | None:
+        cores: int | None = self._workflow.resource_settings.cores
+        return cores
 
-    def after(self, stage: str) -> Callable[[Wildcards], list[str]]:
-        """A rule's input: the receipts of the jobs that must come first."""
-        earlier = self._of(stage, lambda job: job.after)
-        return lambda wildcards: [
-            Batch(self.batch.project, wildcards.batch).receipt(id) for id in earlier(wildcards)
-        ]
+    @property
+    def configfile(self) -> Path | None:
+        """The file of `--configfile`, unless we are a module, whose user it is meant for."""
+        files = self._workflow.overwrite_configfiles
+        return Path(files[-1]).absolute() if files and self._modifier.is_main_snakefile() else None
 
-    def message(self, stage: str) -> Callable[[Wildcards], str]:
-        """A rule's message: what its job does."""
-        # Snakemake would read braces in a user's name as wildcards.
-        return self._of(stage, lambda job: job.message.replace("{", "(").replace("}", ")"))
+    @property
+    def config_keys_given(self) -> list[str]:
+        """The keys of `--config KEY=VALUE`, unless we are a module."""
+        return list(self._workflow.config_settings.config) if self._modifier.is_main_snakefile() else []
 
-    def threads(self, stage: str) -> Callable[[Wildcards], int]:
-        """A rule's threads."""
-        return self._of(stage, lambda job: job.threads)
+    def limit(self, resource: str, amount: int, *, here_only: bool = False) -> None:
+        """Caps a resource. One that is `here_only` holds back no job of a cluster, and yields to the user's."""
+        if here_only:
+            self._workflow.global_resources.setdefault(resource, amount)
+            self._workflow.resource_scopes[resource] = "local"
+        else:
+            self._workflow.global_resources[resource] = amount
 
-    def resources(self, stage: str) -> dict[str, Callable[[Wildcards], int | str | None]]:
-        """A rule's resources: each that some job of the stage has."""
-
-        def value(name: str) -> Callable[[Wildcards], int | str | None]:
-            unused = 0 if name == BUSY_CORES or name.startswith("device_") else None
-            return self._of(stage, lambda job: job.resources.get(name, unused))
-
-        return {name: value(name) for name in sorted(self._resource_names.get(stage, ()))}
-
-    def started(self) -> None:
-        """Snakemake's `onstart`."""
-        # Snakemake's submission rate limit leaves a timer behind each job, and each timer starts another
-        # scheduling round every second, so a run's cost grows with its square. Only a cluster needs it.
+    def drop_rate_limit(self) -> None:
+        """It leaves a timer behind each job, so a run's cost grows with its square. Only a cluster needs it."""
         if self._workflow.local_exec:
             self._workflow.scheduler.job_rate_limiter = None
 
-    def succeeded(self) -> None:
-        """Snakemake's `onsuccess`."""
-        self._ran = True
+    def before_running(self, callback: Callable[[bool], None]) -> None:
+        """Calls back, with whether it is a dry run, when jobs are about to be executed."""
+        self._wrap("execute", before=lambda executor_plugin, **_: callback(_is_dry(executor_plugin)))
 
-    def failed(self) -> None:
-        """Snakemake's `onerror`: the tables are written whatever else failed."""
-        self._ran = self._failed = True
-        if not self.batch.summary.exists():
-            from kvcliff.pipeline.workflow.stages import write_tables
+    def before_viewing(self, callback: Callable[[bool], Mapping[str, Past]]) -> None:
+        """Calls back before a graph, a summary or (with True) a report. It gives the past of each output."""
+        past: dict[str, Past] = {}
+        for view in _VIEWS:
+            is_report = view == "create_report"
+            self._wrap(view, before=lambda is_report=is_report, **_: past.update(callback(is_report)))
+        self._wrap("_build_dag", after=lambda: self._remember(past) if past else None)
 
-            try:
-                write_tables(self.batch)
-            except (KvcliffError, OSError) as error:
-                if isinstance(error, OSError) and is_disk_full(error):
-                    self._full_disk.write(error)
-                else:
-                    print(f"kvcliff: could not write the tables. {error}", file=sys.stderr)
+    def accept_as_targets(self, rules: Collection[str], files_of: Callable[[str], list[str]]) -> None:
+        """Snakemake takes no rule with wildcards as a target, so it is handed that rule's files."""
+        ours = {self._named(rule): rule for rule in rules}
 
-    def _finish(self) -> None:
-        """At exit, so that the table comes after Snakemake's own last lines."""
-        self._until_exit.close()
-        if self._prepared:  # the command that prepared it reads what became of it
-            return
-        failures, summary = self.batch.failures(), Summary(text="", problems=[])
-        if self._ran:
-            if self.batch.summary.exists():
-                summary = Summary.model_validate_json(self.batch.summary.read_bytes())
-            print(f"\n{summary.text}", flush=True)
-            for problem in (*failures, *summary.problems):
-                print(f"kvcliff: {for_terminal(problem)}", file=sys.stderr)
-        if full_disk := self._full_disk.message(failed=self._failed):
-            print(f"kvcliff: {for_terminal(full_disk)}", file=sys.stderr)
-        logs_may_help = failures or (self._failed and not summary.problems and not full_disk)
-        if not logs_may_help:
-            self.batch.remove()
+        def expand(**_: Any) -> None:
+            self._alias_on_the_command_line()
+            settings = self._workflow.dag_settings
+            settings.targets = frozenset(
+                target
+                for asked in settings.targets
+                for target in (files_of(ours[asked]) if asked in ours else [asked])
+            )
+
+        self._wrap("_prepare_dag", before=expand)
+
+    def is_forced(self, rule: str) -> bool:
+        """Whether `-F`, `-R` or `-f` asks for this rule's jobs again."""
+        settings = self._workflow.dag_settings
+        asked = {*settings.forcerun, *(settings.targets if settings.forcetargets else ())}
+        return bool(settings.forceall) or self._named(rule) in self._renamed(asked)
+
+    def _named(self, rule: str) -> str:
+        """A module's user may put a prefix on our rules."""
+        return str(self._modifier.modify_rulename(rule))
+
+    def _renamed(self, names: Iterable[str]) -> frozenset[str]:
+        now = {self._named(old): self._named(new) for old, new in RENAMED_RULES.items()}
+        return frozenset(name if self._workflow.is_rule(name) else now.get(name, name) for name in names)
+
+    def _alias_while_parsing(self) -> None:
+        """For `--set-threads`, `--set-resources`, and a module's `use rule` and `exclude`."""
+        settings, modifier = self._workflow.resource_settings, self._modifier
+        for old, new in RENAMED_RULES.items():
+            for by_rule in (settings._parsed_overwrite_threads, settings._parsed_overwrite_resources):
+                if self._named(old) in by_rule:
+                    by_rule.setdefault(self._named(new), by_rule[self._named(old)])
+            if old in (modifier.rule_exclude_list or ()):
+                modifier.rule_exclude_list = [*modifier.rule_exclude_list, new]
+            if old in (modifier.rule_whitelist or ()):
+                modifier.rule_whitelist.add(new)
+                self._overriding.append(self._named(new))
+
+    def _alias_on_the_command_line(self, **_: Any) -> None:
+        workflow = self._workflow
+        for name in _RULE_LISTS:
+            setattr(workflow.dag_settings, name, self._renamed(getattr(workflow.dag_settings, name)))
+        if scheduling := workflow.scheduling_settings:
+            scheduling.prioritytargets = self._renamed(scheduling.prioritytargets)
+        groups = dict(workflow.group_settings.overwrite_groups)
+        workflow.group_settings.overwrite_groups = {min(self._renamed([rule])): groups[rule] for rule in groups}
+        for name in filter(workflow.is_rule, self._overriding):  # `use rule cell ... as x_cell` replaced x_cell
+            for other in workflow.rules:
+                if other.name != name and other.output == workflow.get_rule(name).output:
+                    workflow._ruleorder.add(name, other.name)
+
+    def _remember(self, past: Mapping[str, Past]) -> None:
+        from snakemake.persistence import MetadataRecord
+
+        known = {
+            str(output): MetadataRecord(
+                rule=job.rule.name,
+                job_hash=hash(job),
+                log=list(past[output].logs) or None,
+                starttime=past[output].started,
+                endtime=past[output].ended,
+            )
+            for job in self._workflow.dag.jobs
+            for output in map(str, job.output)
+            if output in past
+        }
+        kept = self._workflow.persistence.metadata
+        self._workflow.persistence.metadata = lambda output: known.get(str(output)) or kept(output)
+
+    def _wrap(
+        self, name: str, before: Callable[..., object] | None = None, after: Callable[[], object] | None = None
+    ) -> None:
+        """Snakemake says what it was asked to do only after it has parsed the Snakefile, and has no hook."""
+        method = getattr(self._workflow, name)
+
+        @functools.wraps(method)
+        def wrapped(*arguments: Any, **keywords: Any) -> Any:
+            if before:
+                before(**keywords)
+            result = method(*arguments, **keywords)
+            if after:
+                after()
+            return result
+
+        setattr(self._workflow, name, wrapped)
 
 
-def _project(workflow: Any, config: Mapping[str, Any]) -> Project:
-    """config.yaml, unless `--configfile` names another, or a module's `config:` holds or names the study."""
-    if workflow.overwrite_configfiles and workflow.modifier.is_main_snakefile():
-        return Project(config_name=str(Path(workflow.overwrite_configfiles[-1]).absolute()))
-    return project_for(Path.cwd(), config if "matrix" in config else config.get("study"))
+def _is_dry(executor_plugin: Any) -> bool:
+    return bool(executor_plugin.common_settings.dryrun_exec)

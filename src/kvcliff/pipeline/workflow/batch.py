@@ -11,12 +11,17 @@ import shutil
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from kvcliff._util.files import write_atomic
 from kvcliff.core.project import Project
 
 BATCHES = ".kvcliff/batches"
+JOB_LOGS = ".kvcliff/logs"
+# A stage is named after what its rule brings about.
+STAGE_OF_RULE = {
+    "pin": "bundle", "oracle": "oracle", "run": "cell", "collect": "logs", "score": "score", "verdicts": "tables",
+}  # fmt: skip
 PREPARED_BATCH = "KVCLIFF_BATCH"  # a variable that hands Snakemake a batch whose jobs are already written
 _KEEP_FAILED_S = 14 * 86400
 
@@ -43,7 +48,7 @@ class Batch:
     """The folder of one invocation's jobs."""
 
     project: Project
-    id: str = field(default_factory=lambda: secrets.token_hex(4))
+    id: str = field(default_factory=lambda: f"{time.strftime('%Y%m%dT%H%M%S')}-{secrets.token_hex(3)}")
 
     @property
     def folder(self) -> Path:
@@ -56,6 +61,28 @@ class Batch:
     @property
     def summary(self) -> Path:
         return self.folder / "summary.json"
+
+    @property
+    def logs(self) -> Path:
+        """It outlives the batch."""
+        return self.project.root / JOB_LOGS / self.id
+
+    def log(self, job: Job) -> Path:
+        """Where a job's rule puts its output."""
+        rule = next(rule for rule, stage in STAGE_OF_RULE.items() if stage == job.stage)
+        return self.logs / rule / f"{job.name}.log"
+
+    def note_event(self, kind: Literal["started", "ended"], job: Job) -> None:
+        """For the progress bar alone, so a line that cannot be written is no loss."""
+        with contextlib.suppress(OSError), (self.folder / "events").open("a") as events:
+            events.write(f"{kind} {job.id}\n")
+
+    def events(self) -> tuple[list[str], set[str]]:
+        """The jobs that have started, in that order, and those that have ended, well or not."""
+        path = self.folder / "events"
+        lines = [line.partition(" ") for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+        started = [id for kind, _, id in lines if kind == "started"]
+        return started, {id for kind, _, id in lines if kind == "ended"}
 
     def spec(self, job_id: str) -> str:
         """The path of a job's description, for a rule's input."""
@@ -89,12 +116,14 @@ class Batch:
         return list(dict.fromkeys(path.read_text() for path in sorted(self.folder.glob("*/*.error"))))
 
     def remove(self) -> None:
-        """Deletes the batch with its logs."""
+        """Deletes the jobs and their receipts. Their logs stay, unless no job had anything to do."""
+        if not self.events()[0]:
+            shutil.rmtree(self.logs, ignore_errors=True)
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def remove_old_batches(project: Project) -> None:
-    """Deletes the logs that failed runs left, after two weeks."""
+    """Deletes the jobs that failed runs left, after two weeks."""
     for folder in (project.root / BATCHES).glob("*"):
         with contextlib.suppress(FileNotFoundError):  # another run may be removing it
             if time.time() - folder.stat().st_mtime > _KEEP_FAILED_S:

@@ -12,6 +12,7 @@ from pathlib import Path
 from kvcliff._util.files import write_atomic
 from kvcliff.config import limits
 from kvcliff.core.errors import is_disk_full, plain_message
+from kvcliff.pipeline.workflow.adapter import drop_log_lines
 
 _SIZE = 1024
 
@@ -38,14 +39,14 @@ class FullDiskNote:
     def replace_snakemakes_tracebacks(self) -> None:
         """Turns Snakemake's own reports of a full disk into the note."""
 
-        def is_about_something_else(_: logging.LogRecord) -> bool:
+        def was_noted() -> bool:
             error = sys.exception()
             if isinstance(error, OSError) and is_disk_full(error):
                 self.write(error)
-                return False
-            return True
+                return True
+            return False
 
-        logging.getLogger("snakemake.logging").addFilter(is_about_something_else)
+        drop_log_lines(was_noted)
         logging.raiseExceptions = False  # or each line that its own log has no room for prints one
 
     def message(self, *, failed: bool) -> str | None:

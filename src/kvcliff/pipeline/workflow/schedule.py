@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
+from kvcliff._util.files import safe_name
 from kvcliff._util.hashing import key_of
 from kvcliff.core.records import Record
 from kvcliff.models.oracle.jobs import REFERENCE_TOKENS, Ids, Oracle, reference_length
-from kvcliff.models.oracle.store import OracleStore, reference_name
-from kvcliff.pipeline.cases import cases_of, wanted_from
+from kvcliff.models.oracle.store import PUBLISHED, OracleStore, reference_name
+from kvcliff.pipeline.cases import cases_of, published_references, wanted_from
 from kvcliff.pipeline.cores import free_threads
 from kvcliff.pipeline.plan import Run, reasons, task_for
 from kvcliff.pipeline.planner import Planner
@@ -14,7 +15,7 @@ from kvcliff.pipeline.snapshot import Snapshot
 from kvcliff.pipeline.workflow.batch import Job
 from kvcliff.report.escape import for_terminal
 
-TABLES = "tables/all"
+LOGS, TABLES = "logs/all", "tables/all"
 BUSY_CORES = "kvcliff_cores"  # a resource: the cores that a job computes on. Waiting for a phone takes none.
 
 
@@ -25,20 +26,37 @@ def jobs_for(
     records: Sequence[Record],
     cores: int | None = None,
     again: bool = False,
+    finished_too: bool = False,
 ) -> list[Job]:
     """The jobs for these runs, with their threads and resources. The last one writes the tables."""
+    work = work_for(planner, snapshot, runs, records, cores, again, finished_too)
+    work += _published_oracle_jobs(planner, snapshot, finished_too)
+    return [*work, *closing_jobs(work)]
+
+
+def work_for(
+    planner: Planner,
+    snapshot: Snapshot,
+    runs: Sequence[Run],
+    records: Sequence[Record],
+    cores: int | None = None,
+    again: bool = False,
+    finished_too: bool = False,
+) -> list[Job]:
+    """The jobs that make these runs and score them. With `finished_too`, also an oracle's that is done."""
     store = OracleStore(planner.project.oracle)
-    cells = _cell_jobs(planner, snapshot, runs, records, again)
     bundles = _bundle_jobs(planner, runs)
+    cells = _cell_jobs(planner, snapshot, runs, records, again, bundles)
     oracles = {_oracle_name(model.oracle): model.oracle for model in planner.models.values() if model.oracle}
     cases = cases_of(snapshot, records, store)
     resources = _resources(planner.config.oracle_resources)
     references, scores = [], []
     for name, oracle in oracles.items():
         own = [run for run in runs if planner.model(run.cell.model).oracle == oracle]
-        after = [f"cell/{run.key}" for run in own]
+        after = [run_job_id(run) for run in own]
         task = {"oracle": oracle.model_dump(mode="json")}
-        if prompts := _early_references(planner, oracle, own, store):
+        prompts = _early_references(planner, oracle, own, store)
+        if prompts or (own and finished_too):
             message = f"Generate reference tokens with {oracle.source.label}"
             early = {**task, "references": list(prompts.items())}
             references.append(Job("oracle", name, message, early, resources=resources))
@@ -48,16 +66,45 @@ def jobs_for(
                 Job("score", name, f"Score outputs with {oracle.source.label}", task, after, 1, resources)
             )
     threads = min(free_threads(), cores or free_threads())
-    _share_cores(planner, runs, threads, cells, bundles, references, scores)
-    work = [*bundles, *references, *cells, *scores]
-    tables = Job("tables", "all", "Judge the ledger and write the tables", after=[job.id for job in work])
+    _share_cores(planner, runs, threads, cells, list(bundles.values()), references, scores)
+    work = [*bundles.values(), *references, *cells, *scores]
     for job in work:
         job.message = for_terminal(job.message)
-    return [*work, tables]
+    return work
+
+
+def closing_jobs(work: Sequence[Job]) -> list[Job]:
+    """Collecting the logs after the runs, and writing the tables after all else."""
+    logs = Job("logs", "all", "Collect the logs", after=[job.id for job in work if job.stage == "cell"])
+    awaited = {earlier for job in (*work, logs) for earlier in job.after}
+    after = [job.id for job in (logs, *work) if job.id not in awaited]
+    return [logs, Job("tables", "all", "Judge the ledger and write the tables", after=after)]
+
+
+def run_job_id(run: Run) -> str:
+    """The id of the job that makes a run."""
+    return f"cell/{_run_name(run)}"
+
+
+def _run_name(run: Run) -> str:
+    cell = run.cell
+    names = map(safe_name, (cell.model, cell.target, cell.prompt))
+    return ".".join([*names, f"{cell.settings.strategy}-{cell.settings.capacity}", run.key[:12]])
 
 
 def _oracle_name(oracle: Oracle) -> str:
-    return key_of(oracle.model_dump(mode="json"))
+    return f"{safe_name(oracle.source.label.rpartition('/')[2])}.{key_of(oracle.model_dump(mode='json'))[:12]}"
+
+
+def _published_oracle_jobs(planner: Planner, snapshot: Snapshot, finished_too: bool) -> list[Job]:
+    store = OracleStore(planner.project.oracle)
+    is_due = any(
+        finished_too or not store.has(model.facts.bundle_id, reference_name(prompt_ids), PUBLISHED)
+        for model in snapshot.models.values()
+        if model.facts
+        for prompt_ids, _ in published_references(model)
+    )
+    return [Job("oracle", "published", "File the published reference tokens")] if is_due else []
 
 
 def _resources(configured: Mapping[str, str]) -> dict[str, int | str]:
@@ -70,7 +117,12 @@ def device_resource(run: Run, lock: str | None = None) -> str:
 
 
 def _cell_jobs(
-    planner: Planner, snapshot: Snapshot, runs: Sequence[Run], records: Sequence[Record], again: bool
+    planner: Planner,
+    snapshot: Snapshot,
+    runs: Sequence[Run],
+    records: Sequence[Record],
+    again: bool,
+    bundles: Mapping[str, Job],
 ) -> list[Job]:
     jobs = []
     for run, reason in zip(runs, reasons(planner, runs, records), strict=True):
@@ -78,19 +130,23 @@ def _cell_jobs(
         resources = _resources(planner.config.targets[run.cell.target].resources)
         resources[device_resource(run, task.lock)] = 1
         message = f"Run {run.cell.label} ({'another attempt' if again else reason})"
-        after = [f"bundle/{task.model_facts.bundle_id}"]
-        jobs.append(Job("cell", run.key, message, task.model_dump(mode="json"), after, 1, resources))
+        after = [bundles[task.recipe.id].id]
+        jobs.append(Job("cell", _run_name(run), message, task.model_dump(mode="json"), after, 1, resources))
     return jobs
 
 
-def _bundle_jobs(planner: Planner, runs: Sequence[Run]) -> list[Job]:
+def _bundle_jobs(planner: Planner, runs: Sequence[Run]) -> dict[str, Job]:
+    """By bundle id, as two models may share one."""
     recipes = {name: planner.model(name).recipe for name in dict.fromkeys(run.cell.model for run in runs)}
-    return list(
-        {
-            recipe.id: Job("bundle", recipe.id, f"Pin the bundle of {name}", recipe.model_dump(mode="json"))
-            for name, recipe in recipes.items()
-        }.values()
-    )
+    return {
+        recipe.id: Job(
+            "bundle",
+            f"{safe_name(name)}.{recipe.id[:12]}",
+            f"Pin the bundle of {name}",
+            recipe.model_dump(mode="json"),
+        )
+        for name, recipe in reversed(recipes.items())
+    }
 
 
 def _early_references(

@@ -17,9 +17,13 @@ def pin_bundle(batch: Batch, job: Job) -> None:
 
 
 def generate_references(batch: Batch, job: Job) -> None:
-    """Has an oracle generate its greedy tokens for the job's prompts."""
+    """Has an oracle generate its greedy tokens for the job's prompts, or files the published ones."""
     from kvcliff.models.oracle.jobs import Oracle, Wanted, compute
+    from kvcliff.pipeline.publish import keep_published_oracles
+    from kvcliff.pipeline.snapshot import read_snapshot
 
+    if not job.task:
+        return keep_published_oracles(batch.project, read_snapshot(batch.snapshot))
     references = {tuple(prompt): tokens for prompt, tokens in job.task["references"]}
     compute(batch.project, Oracle.model_validate(job.task["oracle"]), Wanted(references))
 
@@ -32,6 +36,14 @@ def run_cell(batch: Batch, job: Job) -> None:
     if outcome.kind != "recorded":
         path = batch.folder / "obstacles" / f"{task.cell_key}.json"
         write_atomic(path, outcome.model_dump_json(), durable=False)
+
+
+def collect_logs(batch: Batch, job: Job | None = None) -> None:
+    """Checks that each run has its log, and lists them."""
+    from kvcliff.pipeline.run_logs import index_logs
+    from kvcliff.pipeline.snapshot import read_snapshot
+
+    index_logs(batch.project, read_snapshot(batch.snapshot))
 
 
 def score_outputs(batch: Batch, job: Job) -> None:
@@ -64,6 +76,7 @@ STAGES: dict[str, Callable[[Batch, Job], None]] = {
     "bundle": pin_bundle,
     "oracle": generate_references,
     "cell": run_cell,
+    "logs": collect_logs,
     "score": score_outputs,
     "tables": write_tables,
 }

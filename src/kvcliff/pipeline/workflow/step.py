@@ -1,4 +1,4 @@
-"""What each rule calls: `python -m kvcliff.pipeline.workflow.step STAGE BATCH [NAME]`."""
+"""Doing one job of a batch, in the process that its rule starts."""
 
 import atexit
 import gc
@@ -31,6 +31,7 @@ def main(stage: str, batch_id: str, name: str = "") -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # let the runner clean up
     follow_lifeline(batch)
     job = batch.job(f"{stage}/{name}")
+    batch.note_event("started", job)
     try:
         STAGES[stage](batch, job)
         (batch.project.root / batch.receipt(job.id)).touch()
@@ -43,9 +44,11 @@ def main(stage: str, batch_id: str, name: str = "") -> None:
             sys.exit(1)
         batch.note_failure(job, plain_message(error))
         raise
+    finally:
+        batch.note_event("ended", job)
 
 
-if __name__ == "__main__":
+if __name__ == "__main__":  # as the first release's rules call it
     try:
         with reported_plainly():
             main(*sys.argv[1:])

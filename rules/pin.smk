@@ -2,23 +2,21 @@
 # Out: the checked folder that runners load, and results/pins.
 
 
-rule bundle:
+rule pin:
     input:
         job=f"{BATCHES}/{{batch}}/bundle/{{name}}.json",
     output:
         f"{BATCHES}/{{batch}}/bundle/{{name}}.done",
     log:
-        f"{BATCHES}/{{batch}}/bundle/{{name}}.log",
+        f"{JOB_LOGS}/{{batch}}/pin/{{name}}.log",
     localrule: True
-    conda:
-        ENVIRONMENT
     threads: pipeline.threads("bundle")
     resources:
         **pipeline.resources("bundle"),
     params:
-        step=pipeline.step,
+        kvcliff=pipeline.kvcliff,
         what=pipeline.message("bundle"),
     message:
         "{params.what}"
     shell:
-        "{params.step} bundle {wildcards.batch:q} {wildcards.name:q} 2>&1 | tee {log:q} >&2 2>/dev/null"
+        "{params.kvcliff} step pin {input.job:q} 2>&1 | tee {log:q} >&2 2>/dev/null"
