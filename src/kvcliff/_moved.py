@@ -141,7 +141,6 @@ MOVED = {
     "tables.envelope": "analysis.envelope",
     "tables.scoring": "pipeline.cases",
     "workflow": "pipeline.workflow",
-    "workflow.pipeline": "pipeline.workflow.adapter",
 }
 _PREFIX = "kvcliff."
 _LOST_NAMES = {each.partition(":")[0] for each in MOVED if ":" in each}

@@ -26,4 +26,6 @@ def command(
     elif is_a_job and job.parent.name == STAGE_OF_RULE.get(rule):
         step.main(job.parent.name, job.parent.parent.name, job.stem)
     else:
-        raise KvcliffError(f"{job} is no job of the rule {rule}. `snakemake {rule} --cores 4` plans and runs them.")
+        raise KvcliffError(
+            f"{job} is no job of the rule {rule}. `snakemake {rule} --cores 4` plans and runs them."
+        )

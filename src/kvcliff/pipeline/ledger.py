@@ -91,8 +91,19 @@ class Ledger:
         records = self.with_dismissals(by_id.values(), names)
         return sorted(records, key=lambda record: (record.started, record.run_id))
 
+    def records_of(self, runs: Iterable[tuple[str, str]]) -> list[Record]:
+        """The records of these runs, each given as its target and run key."""
+        paths = (path for target, key in runs for path in self._shelf(target, key).glob(f"{key}.*"))
+        return self.records(str(path.relative_to(self.folder)) for path in paths)
+
     def _shelf(self, target: str, run_key: str) -> Path:
         return self.folder / safe_name(target) / run_key[:2]
+
+
+def runs_in(names: Iterable[str]) -> list[tuple[str, str, str]]:
+    """The run id, the run key and the name of each record among these file names."""
+    matches = (match for name in names if (match := _RUN_FILE.fullmatch(name)))
+    return [(match[2], match[1], match[0]) for match in matches if match[3] == "json"]
 
 
 def run_keys_in(names: Iterable[str]) -> set[str]:

@@ -19,6 +19,7 @@ from kvcliff.pipeline.cases import published_references, wanted_from
 from kvcliff.pipeline.freshness import Summary, fingerprint, stamp
 from kvcliff.pipeline.ledger import Ledger
 from kvcliff.pipeline.problems import problems_of
+from kvcliff.pipeline.run_logs import INDEX_NAME
 from kvcliff.pipeline.snapshot import Snapshot, read_snapshot
 from kvcliff.pipeline.tabulate import tabulate
 from kvcliff.report import data, html, junit, markdown, metrics, plots, terminal
@@ -94,7 +95,7 @@ def _documents(folder: Path) -> list[dict[str, Any]]:
 def publish(project: Project, snapshot: Snapshot) -> Summary:
     """Judges the whole ledger and writes every derived file of results/."""
     with held(project.work / "locks" / "publish"):
-        _keep_published_oracles(project, snapshot)
+        keep_published_oracles(project, snapshot)
         ledger_files = listing(project.ledger)
         inputs = fingerprint(project, snapshot, ledger_files)
         table = table_of(project, snapshot, Ledger(project.ledger).records(ledger_files))
@@ -113,7 +114,7 @@ def publish(project: Project, snapshot: Snapshot) -> Summary:
         where = "Written to results/verdicts.csv, with verdicts.json, verdicts.md and report.html beside it."
         summary = Summary(text=f"{terminal.render(table)}\n\n{where}", problems=problems_of(snapshot, table))
         if _all_scored(project, snapshot, table):
-            stamp(project, inputs, [*files, "report.html"], summary)
+            stamp(project, inputs, [*files, "report.html", INDEX_NAME], summary)
     return summary
 
 
@@ -125,7 +126,7 @@ def _all_scored(project: Project, snapshot: Snapshot, table: Table) -> bool:
     )
 
 
-def _keep_published_oracles(project: Project, snapshot: Snapshot) -> None:
+def keep_published_oracles(project: Project, snapshot: Snapshot) -> None:
     """So that a model's rows keep their verdicts after it has left the config."""
     store = OracleStore(project.oracle)
     for model in snapshot.models.values():

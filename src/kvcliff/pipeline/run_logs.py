@@ -24,7 +24,9 @@ def index_logs(project: Project, snapshot: Snapshot) -> None:
     lost = []
     for run_id, key, record in sorted(runs_in(files)):
         log = record.removesuffix(".json") + ".log"
-        table.writerow((run_id, for_spreadsheet(labels.get(key, "")), f"ledger/{log}" if log in files else ""))
+        table.writerow(
+            (run_id, for_spreadsheet(labels.get(key, "")), f"ledger/{log}" if log in files else "")
+        )
         lost += [] if log in files else [run_id]
     write_atomic(project.results / INDEX_NAME, text.getvalue().encode(errors="replace"))
     if lost:

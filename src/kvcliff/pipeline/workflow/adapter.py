@@ -1,4 +1,4 @@
-"""The only code that touches Snakemake's internals. tests/pipeline/workflow/test_adapter.py is its contract."""
+"""The only code that touches Snakemake's internals. tests/pipeline/workflow holds its contract."""
 
 import functools
 import logging
@@ -98,7 +98,7 @@ class Adapter:
             settings = self._workflow.dag_settings
             settings.targets = frozenset(
                 target
-                for asked in settings.targets
+                for asked in settings.targets or ()
                 for target in (files_of(ours[asked]) if asked in ours else [asked])
             )
 
@@ -107,7 +107,7 @@ class Adapter:
     def is_forced(self, rule: str) -> bool:
         """Whether `-F`, `-R` or `-f` asks for this rule's jobs again."""
         settings = self._workflow.dag_settings
-        asked = {*settings.forcerun, *(settings.targets if settings.forcetargets else ())}
+        asked = {*(settings.forcerun or ()), *(settings.targets if settings.forcetargets else ())}
         return bool(settings.forceall) or self._named(rule) in self._renamed(asked)
 
     def _named(self, rule: str) -> str:
@@ -134,12 +134,17 @@ class Adapter:
     def _alias_on_the_command_line(self, **_: Any) -> None:
         workflow = self._workflow
         for name in _RULE_LISTS:
-            setattr(workflow.dag_settings, name, self._renamed(getattr(workflow.dag_settings, name)))
-        if scheduling := workflow.scheduling_settings:
+            if rules := getattr(workflow.dag_settings, name):
+                setattr(workflow.dag_settings, name, self._renamed(rules))
+        if (scheduling := workflow.scheduling_settings) and scheduling.prioritytargets:
             scheduling.prioritytargets = self._renamed(scheduling.prioritytargets)
-        groups = dict(workflow.group_settings.overwrite_groups)
-        workflow.group_settings.overwrite_groups = {min(self._renamed([rule])): groups[rule] for rule in groups}
-        for name in filter(workflow.is_rule, self._overriding):  # `use rule cell ... as x_cell` replaced x_cell
+        groups = dict(workflow.group_settings.overwrite_groups or {})
+        workflow.group_settings.overwrite_groups = {
+            min(self._renamed([rule])): groups[rule] for rule in groups
+        }
+        for name in filter(
+            workflow.is_rule, self._overriding
+        ):  # `use rule cell ... as x_cell` replaced x_cell
             for other in workflow.rules:
                 if other.name != name and other.output == workflow.get_rule(name).output:
                     workflow._ruleorder.add(name, other.name)
@@ -163,7 +168,10 @@ class Adapter:
         self._workflow.persistence.metadata = lambda output: known.get(str(output)) or kept(output)
 
     def _wrap(
-        self, name: str, before: Callable[..., object] | None = None, after: Callable[[], object] | None = None
+        self,
+        name: str,
+        before: Callable[..., object] | None = None,
+        after: Callable[[], object] | None = None,
     ) -> None:
         """Snakemake says what it was asked to do only after it has parsed the Snakefile, and has no hook."""
         method = getattr(self._workflow, name)

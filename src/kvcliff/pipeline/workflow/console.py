@@ -43,7 +43,9 @@ class _Diversion:
             self.terminal.write(self.held_lines().decode(errors="replace"))
         elif self.has_failed and not self.is_explained and self.log.exists():
             lines = self.log.read_text(errors="replace").splitlines()[-_LAST_LINES:]
-            print(*lines, f"Snakemake's whole log is {os.path.relpath(self.log)}.", sep="\n", file=self.terminal)
+            print(
+                *lines, f"Snakemake's whole log is {os.path.relpath(self.log)}.", sep="\n", file=self.terminal
+            )
 
 
 _diversion: _Diversion | None = None

@@ -117,7 +117,9 @@ class Pipeline:
 
     def _begin(self, is_dry_run: bool) -> None:
         if self._snakemake.is_forced("run"):
-            _tell("kvcliff: a recorded run is never made again in its place. `kvcliff rerun` adds an attempt.")
+            _tell(
+                "kvcliff: a recorded run is never made again in its place. `kvcliff rerun` adds an attempt."
+            )
         if not is_dry_run:
             console.show_progress(self.batch, self._jobs if self.goal else (), self._until_exit)
 
@@ -211,7 +213,9 @@ class Pipeline:
         if self._ran:
             if self.batch.summary.exists():
                 summary = Summary.model_validate_json(self.batch.summary.read_bytes())
-            print(f"\n{summary.text or 'The tables were not asked for. `kvcliff run` writes them.'}", flush=True)
+            print(
+                f"\n{summary.text or 'The tables were not asked for. `kvcliff run` writes them.'}", flush=True
+            )
             for problem in (*failures, *summary.problems):
                 _tell(f"kvcliff: {problem}")
         if full_disk := self._full_disk.message(failed=self._failed):

@@ -112,5 +112,7 @@ class _Follower:
                 self._bar.console.print(for_terminal(f"{each.cell.label}: {row.verdict}{flagged}{planted}"))
 
     def _is_settled(self, cell_key: str, row: Row) -> bool:
-        scores = {self._score_of_run[run] for run in self._runs_of_cell[cell_key] if run in self._score_of_run}
+        scores = {
+            self._score_of_run[run] for run in self._runs_of_cell[cell_key] if run in self._score_of_run
+        }
         return row.verdict == "exact" or row.failed_attempts == row.attempts or scores <= self._ended

@@ -93,7 +93,9 @@ def _run_name(run: Run) -> str:
 
 
 def _oracle_name(oracle: Oracle) -> str:
-    return f"{safe_name(oracle.source.label.rpartition('/')[2])}.{key_of(oracle.model_dump(mode='json'))[:12]}"
+    return (
+        f"{safe_name(oracle.source.label.rpartition('/')[2])}.{key_of(oracle.model_dump(mode='json'))[:12]}"
+    )
 
 
 def _published_oracle_jobs(planner: Planner, snapshot: Snapshot, finished_too: bool) -> list[Job]:

@@ -1,0 +1,101 @@
+"""The workflow as Snakemake's own commands show it."""
+
+import csv
+import json
+import re
+
+import pytest
+
+from support.programs import REPOSITORY
+from support.study import Study, replay_config
+
+pytestmark = pytest.mark.slow
+STAGES = {"pin", "oracle", "run", "collect", "verdicts"}
+
+
+def summary(study):
+    lines = study.snakemake("--summary").stdout.splitlines()
+    return list(
+        csv.DictReader(
+            lines[[line.startswith("output_file") for line in lines].index(True) :], delimiter="\t"
+        )
+    )
+
+
+def plans(study, rule):
+    return sorted(row["plan"] for row in study if row["rule"] == rule)
+
+
+def test_each_stage_is_a_target_and_the_views_show_the_whole_study(study, tiny_llama):
+    phone = study.device()
+    config = replay_config(tiny_llama, {"phone": phone})
+    study.write(config)
+    study.snakemake("pin", "oracle")
+    assert phone.runs == 0 and list((study.root / "results/oracle").rglob("*.json"))
+    study.snakemake("run")
+    assert phone.runs == 2 and not (study.root / "results/verdicts.csv").exists()
+    study.snakemake("results/junit.xml", "results/plots/speed.json")
+    assert study.verdicts() == {1024: "exact", 2048: "exact"}
+    with (study.root / "results/logs.csv").open() as stream:
+        index = list(csv.DictReader(stream))
+    assert sorted(row["cell"] for row in index) == [
+        f"tiny on phone, prompt p, fixed {capacity}, tokens 16" for capacity in (1024, 2048)
+    ]
+    assert all((study.root / "results" / row["log"]).is_file() for row in index)
+    kept = [path.read_text() for path in study.root.glob(".kvcliff/logs/*/run/tiny.phone.p.fixed-*.log")]
+    assert len(kept) == 2 and all("16 tokens" in text for text in kept)
+
+    study.measure()
+    graph = study.run("kvcliff", "run", "--rulegraph").stdout
+    assert STAGES <= set(re.findall(r'label = "(\w+)"', graph))
+    finished = summary(study)
+    assert STAGES <= {row["rule"] for row in finished} and {row["plan"] for row in finished} == {"no update"}
+    logs = {row["log-file(s)"] for row in finished if row["rule"] == "run"}
+    assert logs == {f"results/{row['log']}" for row in index}
+
+    config["matrix"][0]["capacity"].append(512)
+    study.write(config)
+    assert plans(summary(study), "run") == ["no update", "no update", "update pending"]
+    assert "Missing metadata for file results" not in study.snakemake("--report", "page.html").output
+    assert "verdicts.csv" in (study.root / "page.html").read_text()
+    assert phone.runs == 2
+
+
+def test_forcing_runs_nothing_and_an_unknown_config_key_is_named(study, tiny_llama):
+    phone = study.device()
+    study.write(replay_config(tiny_llama, {"phone": phone}))
+    study.measure()
+    said = study.snakemake("-R", "cell", "--config", "capacity=4096").stderr
+    assert "`kvcliff rerun`" in said and "does not read `--config capacity=...`" in said
+    assert phone.runs == 2
+
+
+def test_the_first_releases_rule_names_still_reach_their_rules(study, tiny_llama):
+    study.write(replay_config(tiny_llama, {"phone": study.device()}))
+    said = study.snakemake("-n", "--until", "cell", "--set-resources", "cell:mem_mb=77").output
+    assert re.search(r"^run +2$", said, re.M) and not re.search(r"^verdicts +1$", said, re.M)
+    assert said.count("mem_mb=77") == 2
+    (study.root / "Snakefile").write_text(
+        "from kvcliff import shipped\n"
+        "module kv:\n    snakefile: str(shipped('Snakefile'))\n"
+        "use rule * from kv as kv_*\n"
+        "use rule cell from kv as kv_cell with:\n    message: 'my own words'\n"
+    )
+    assert study.snakemake("-n", "kv_tables").output.count("my own words") == 2
+
+
+def test_a_copy_of_the_first_releases_rules_still_runs(study, tiny_llama):
+    if study.run("git", "-C", REPOSITORY, "cat-file", "-e", "53f38bd", ok=None).returncode:
+        pytest.skip("this checkout lacks the first release")
+    study.run("sh", "-c", 'git -C "$0" archive 53f38bd Snakefile rules | tar -x', REPOSITORY)
+    study.write(replay_config(tiny_llama, {"phone": study.device()}))
+    study.snakemake()
+    assert study.verdicts() == {1024: "exact", 2048: "exact"}
+
+
+def test_snakemakes_linter_asks_only_for_conda_environments(tmp_path):
+    """The steps run in the interpreter that started Snakemake, so `conda:` would promise what it cannot keep."""
+    files = ("--snakefile", REPOSITORY / "Snakefile", "--configfile", REPOSITORY / "tests/empty-study.yaml")
+    found = json.loads(Study(tmp_path).run("snakemake", "--lint", "json", *files, ok=None).stdout)
+    titles = {lint["title"] for items in found.values() for item in items for lint in item["lints"]}
+    assert titles == {"Specify a conda environment or container for each rule."}
