@@ -3,8 +3,10 @@
 stages:
   verdicts:
     desc: Probe the targets, run the cells that the ledger lacks, and write the verdicts.
-    cmd: env PATH="$PATH:.venv/bin:.kvcliff/bin" kvcliff run
+    cmd: env PATH=".venv/bin:$PATH:.kvcliff/bin" kvcliff run
     always_changed: true  # only a probe can tell whether a phone has a new build
+params:
+  - config.yaml
 metrics:
   - results/metrics.json
 plots:

@@ -67,6 +67,11 @@ def prepare(project: Project, recipe: Recipe) -> tuple[Path, Manifest]:
     return fetch(project, recipe.origin)
 
 
+def was_built(project: Project, recipe: Recipe) -> bool:
+    """Whether this study has ever built the recipe, on any machine."""
+    return any(project.pins.glob(f"build-{recipe.id}-*.json"))
+
+
 def _built(
     project: Project, recipe: Recipe, make: Callable[[Project, Recipe, Path], None]
 ) -> tuple[Path, Manifest]:

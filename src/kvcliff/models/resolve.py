@@ -11,7 +11,7 @@ from kvcliff.core.errors import KvcliffError, NotSetUp
 from kvcliff.core.project import Project
 from kvcliff.core.records import ModelFacts
 from kvcliff.judge.speed import bytes_per_token
-from kvcliff.models.bundles import BuildStep, Recipe
+from kvcliff.models.bundles import BuildStep, Recipe, was_built
 from kvcliff.models.environments import installed_versions
 from kvcliff.models.export import EXPORTER_VERSION
 from kvcliff.models.export.ready import ReadyBundle
@@ -122,6 +122,11 @@ def _recipe(
             ) from None
         options = effective_options(architecture, bundle.export_options, is_probe=is_probe)
         export = _step(options, {**tools, "exporter": str(EXPORTER_VERSION)}, bundle.python)
+        # Only the CPU runtime runs fp32. A study that has built the slower layout keeps it, with its runs.
+        is_for_the_cpu = (options.dtype, options.weights, options.ops) == ("fp32", "native", "plain")
+        is_open = "layout" not in bundle.model_fields_set and not (is_probe or bundle.aot)
+        if is_for_the_cpu and is_open and not was_built(project, Recipe(origin=origin, export=export)):
+            export = _step(options.model_copy(update={"layout": "transposed"}), export.tools, bundle.python)
     if bundle.convert:
         converter = converter_named(bundle.convert)
         python = bundle.python

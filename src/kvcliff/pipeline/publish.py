@@ -1,13 +1,14 @@
 """Writing results/ from the whole ledger."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from kvcliff._util.files import listing, write_atomic, write_once
 from kvcliff._util.locks import held
 from kvcliff.analysis.envelope import envelopes
+from kvcliff.analysis.gate.document import Document
 from kvcliff.analysis.gate.stored import gate_answers, keep_questions_of_older_answers, remove_other_answers
 from kvcliff.core.errors import KvcliffError
 from kvcliff.core.project import Project
@@ -52,14 +53,14 @@ def stored_table(project: Project) -> Table:
     return table_of(project, stored_snapshot(project))
 
 
-def table_files(table: Table) -> dict[str, str]:
-    """The files that follow from the table alone, by their name under results/."""
+def table_files(table: Table, gates: Iterable[Document] = ()) -> dict[str, str]:
+    """The files that follow from the table and the gate's answers, by their name under results/."""
     safe = envelopes(table)
     return {
         "verdicts.csv": data.render_csv(table),
         "verdicts.json": data.render_json(table),
         "verdicts.md": markdown.render(table),
-        "metrics.json": metrics.render(table, safe),
+        "metrics.json": metrics.render(table, safe, gates),
         "envelope.json": json.dumps({"format": 1, "envelopes": safe, "ledger": table.fingerprint}, indent=1)
         + "\n",
         "junit.xml": junit.render(table),
@@ -100,10 +101,11 @@ def publish(project: Project, snapshot: Snapshot) -> Summary:
         inputs = fingerprint(project, snapshot, ledger_files)
         table = table_of(project, snapshot, Ledger(project.ledger).records(ledger_files))
         keep_questions_of_older_answers(project, table)
+        gates = gate_files(project, snapshot, table)
         files = {
             SNAPSHOT_NAME: snapshot.serialised(),
-            **table_files(table),
-            **gate_files(project, snapshot, table),
+            **table_files(table, map(json.loads, gates.values())),
+            **gates,
         }
         write_once(project.results / ".gitattributes", _MERGE_RULES)
         remove_other_answers(project, files)

@@ -1,8 +1,8 @@
-"""metrics.json, for `dvc metrics diff`: counts of the current rows, and the safe envelope."""
+"""metrics.json, for `dvc metrics diff`: counts of the current rows, the safe envelope and the gate."""
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
 from kvcliff.core.options import Options
@@ -11,7 +11,7 @@ from kvcliff.core.rows import Table
 from kvcliff.report.labels import with_options
 
 
-def render(table: Table, envelopes: Sequence[dict[str, Any]]) -> str:
+def render(table: Table, envelopes: Sequence[dict[str, Any]], gates: Iterable[dict[str, Any]] = ()) -> str:
     """The text of metrics.json."""
     current = [row for row in table.rows if row.current]
     measured = [row for row in current if row.evidence == "measured"]
@@ -22,6 +22,15 @@ def render(table: Table, envelopes: Sequence[dict[str, Any]]) -> str:
         tokens = each["max_tokens"] or 0
         place = with_options(each["target"], Options(each["options"]))
         by_target[place] = min(tokens, by_target.get(place, tokens))
+    gated: dict[str, dict[str, dict[str, object]]] = {}
+    for each in (each for each in gates if each["current"]):
+        place = with_options(each["target"], Options(each["options"]))
+        gated.setdefault(each["model"], {})[place] = {
+            "status": each["status"],
+            "largest_capacity": max(each["criteria"]["capacities"]),
+            "checks_met": sum(check["met"] for check in each["checks"]),
+            "checks": len(each["checks"]),
+        }
     metrics = {
         "measured": {
             **{verdict: counts[verdict] for verdict in get_args(Verdict) if verdict != "not-run"},
@@ -33,6 +42,7 @@ def render(table: Table, envelopes: Sequence[dict[str, Any]]) -> str:
         "planted": sum(row.evidence == "planted" for row in current),
         "dismissed": sum(len(entry.dismissed) for entry in table.entries if entry.row.current_build),
         "safe_envelope": safe,
+        **({"gate": gated} if gated else {}),
         "ledger": table.fingerprint,
     }
     return json.dumps(metrics, indent=1) + "\n"
