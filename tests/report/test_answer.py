@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from kvcliff.report.html import answer
@@ -32,3 +34,14 @@ def test_only_measured_rows_have_a_say(tmp_path, control, said):
     assert waiting == "Not run: 1 cell on absent."
     assert said in planted
     assert reported == "Reported, not measured here: 1 row, 1 of them corrupt (on phone)."
+
+
+def test_the_sentence_names_the_setting_that_the_fault_follows(tmp_path):
+    table = table_of(tmp_path, [run("exact", 1024, fill=512), run("exact", 2048), run("corrupt", 1024, fill=832)])
+    lengths = [replace(row, prompt_tokens=row.fill) for row in table.rows]
+    assert answer.sentence(lengths) == (
+        "m on phone (24A1) is corrupt after a prompt of 832 tokens, and passes after a prompt of 512 tokens, "
+        "at capacity 1024."
+    )
+    table = table_of(tmp_path, [run("exact"), run("corrupt", strategy="growing")])
+    assert "corrupt with strategy growing, and passes with strategy fixed" in answer.sentence(table.rows)

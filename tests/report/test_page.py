@@ -38,14 +38,18 @@ def grid_of(page):
 def test_the_answer_the_grid_and_the_history(show, cliff):
     page = show(cliff)
     assert page.texts("h1") == ["m on phone (24A2) is corrupt at capacity 2048, and passes up to 1024."]
-    assert page.texts(".grid thead th") == ["m", "1024", "2048", "4096"]
+    assert page.run("document.querySelector('main').firstElementChild.id") == "failing"
+    assert page.texts("#failing mark") == ["w15", "w7"]
+    assert page.run("document.querySelector('#older').open") is False
+    page.click("#older summary")
+    assert page.texts(".grid thead th") == ["m", "1024", "2048", "4096"] * 2
     assert grid_of(page) == [
         ["absent build unknown", "- not-run", "", ""],
         ["phone ● measured 24A2, c1, r1", "✓ exact", "✗ corrupt", "✓ exact » impossible speed"],
-        ["phone ● measured 24A1, c1, r1 (earlier)", "✓ exact", "✓ exact", "✓ exact"],
         ["control ▲ planted 24A1, c1, r1", "✗ corrupt", "", ""],
         ["phone ■ imported 23Z9", "", "✗ corrupt", ""],
         ["phone ◆ reported build unknown", "", "", "✗ corrupt"],
+        ["phone ● measured 24A1, c1, r1 (earlier)", "✓ exact", "✓ exact", "✓ exact"],
     ]
     assert page.texts("#history tbody td:last-child") == ["first build", "2 regressed, 1 unchanged"]
 

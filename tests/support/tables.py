@@ -41,6 +41,7 @@ def run(
     planted=False,
     message="",
     strategy="fixed",
+    fill=0,
     **probed,
 ):
     """Each is later than the one before."""
@@ -49,11 +50,11 @@ def run(
     fields = {
         "run_id": f"run{tick:07}",
         "run_key": f"{tick:020x}",
-        "cell_key": f"{model}/{target}/{capacity}/{strategy}",
+        "cell_key": f"{model}/{target}/{capacity}/{strategy}" + (f"/{fill}" if fill else ""),
         "model": model,
         "target": target,
         "prompt": "p",
-        "settings": Settings(capacity=capacity, tokens=len(GOOD), strategy=strategy),
+        "settings": Settings(capacity=capacity, tokens=len(GOOD), strategy=strategy, fill=fill),
         "prompt_ids": PROMPT,
         "identity": Identity(**identity),
         "model_facts": FACTS,

@@ -1,3 +1,5 @@
+"""`kvcliff init`"""
+
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -6,10 +8,17 @@ import typer
 
 from kvcliff.core.project import Project
 from kvcliff.pipeline.scaffold import create_study
+from kvcliff.pipeline.starter import starter_config
 
 
-def command(folder: Annotated[Path, typer.Argument(help="The study's folder.")] = Path()) -> None:
+def command(
+    folder: Annotated[Path, typer.Argument(help="The study's folder.")] = Path(),
+    runner: Annotated[
+        str | None,
+        typer.Option(help="Write a short config for this runtime, such as llama-cpp, mlx or ios."),
+    ] = None,
+) -> None:
     """Write a new study: config, Snakefile and dvc.yaml, with git and DVC set up."""
-    create_study(Project(folder.absolute()))
+    create_study(Project(folder.absolute()), starter_config(runner) if runner else None)
     print(f"Made a study in {folder}. Read its config.yaml, then:")
     print(f"  cd {shlex.quote(str(folder))}\n  kvcliff run")

@@ -23,9 +23,10 @@ from kvcliff.pipeline.plan import Run, pending, task_for, with_obstacles
 from kvcliff.pipeline.planner import Planner
 from kvcliff.pipeline.probing import TargetState
 from kvcliff.pipeline.publish import publish, table_of
+from kvcliff.pipeline.run_logs import index_logs
 from kvcliff.pipeline.snapshot import Snapshot
 from kvcliff.pipeline.tabulate import tabulate
-from kvcliff.pipeline.workflow.schedule import jobs_for
+from kvcliff.pipeline.workflow.schedule import work_for
 from kvcliff.pipeline.workflow.submit import submit, usual_profile
 from kvcliff.report.escape import for_terminal
 
@@ -99,6 +100,7 @@ class Lab:
         """Does what the workflow does: the missing runs, their scores and the tables, whatever fails."""
         snapshot, runs, _ = pending(self._planner)
         obstacles, failures = self._do(snapshot, runs, again=False)
+        index_logs(self.project, snapshot)
         summary = publish(self.project, with_obstacles(snapshot, obstacles))
         return Summary(text=summary.text, problems=[*dict.fromkeys(map(str, failures)), *summary.problems])
 
@@ -108,7 +110,9 @@ class Lab:
 
     def publish(self) -> Summary:
         """Writes results/."""
-        return publish(self.project, self._planner.whole_study())
+        snapshot = self._planner.whole_study()
+        index_logs(self.project, snapshot)
+        return publish(self.project, snapshot)
 
     def _do(
         self, snapshot: Snapshot, runs: Sequence[Run], again: bool
@@ -116,7 +120,7 @@ class Lab:
         """Makes the runs and scores them. Gives those not filed, by cell key, and what else went wrong."""
         before = len(self._ledger_records())
         if self._profile:
-            *jobs, _ = jobs_for(self._planner, snapshot, runs, self._ledger_records(), self._cores, again)
+            jobs = work_for(self._planner, snapshot, runs, self._ledger_records(), self._cores, again)
             obstacles, said = (
                 submit(self.project, snapshot, jobs, self._cores, self._profile) if jobs else ({}, [])
             )

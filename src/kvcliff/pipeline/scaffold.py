@@ -17,7 +17,7 @@ from kvcliff._util.resources import shipped
 from kvcliff.core.errors import KvcliffError
 from kvcliff.core.project import Project
 
-_COPIED = ("config.yaml", "dvc.yaml", "profiles/default/config.yaml", "profiles/slurm/config.yaml")
+_COPIED = ("config.yaml", "dvc.yaml", "profiles/default/config.yaml", "profiles/slurm/config.yaml", "results/README.md")
 SNAKEFILE = """\
 # The rules come with the installed kvcliff. Add your own below.
 from kvcliff import shipped
@@ -52,9 +52,10 @@ def plain_value(value: object) -> object:
     raise ValueError(f"A config cannot hold {value!r:.60}. Use numbers, text, lists and dicts.")
 
 
-def create_study(project: Project) -> None:
-    """Writes the default config, the Snakefile and the profiles, and sets up git and DVC."""
+def create_study(project: Project, config: str | None = None) -> None:
+    """Writes this config or the default one, the Snakefile and the profiles, and sets up git and DVC."""
     files = {name: shipped(name).read_text(encoding="utf-8") for name in _COPIED} | {"Snakefile": SNAKEFILE}
+    files["config.yaml"] = config or files["config.yaml"]
     for name in files:
         if (project.root / name).exists():
             raise KvcliffError(

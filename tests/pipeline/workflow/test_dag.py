@@ -72,9 +72,11 @@ def test_forcing_runs_nothing_and_an_unknown_config_key_is_named(study, tiny_lla
 
 def test_the_first_releases_rule_names_still_reach_their_rules(study, tiny_llama):
     study.write(replay_config(tiny_llama, {"phone": study.device()}))
+    with (study.root / "Snakefile").open("a") as snakefile:
+        snakefile.write("print('memory of run:', workflow.get_rule('run').resources['mem_mb'].value)\n")
     said = study.snakemake("-n", "--until", "cell", "--set-resources", "cell:mem_mb=77").output
     assert re.search(r"^run +2$", said, re.M) and not re.search(r"^verdicts +1$", said, re.M)
-    assert said.count("mem_mb=77") == 2
+    assert "memory of run: 77" in said
     (study.root / "Snakefile").write_text(
         "from kvcliff import shipped\n"
         "module kv:\n    snakefile: str(shipped('Snakefile'))\n"

@@ -50,18 +50,22 @@ def render(
     """The whole page, with its style, script and data inside it."""
     rows = table.rows
     script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
+    sentence, failing = answer.headline(rows)
+    older = grid.older_cells(rows)
     page = (
         _environment()
         .get_template("report.html.j2")
         .render(
-            answer=answer.sentence(rows),
+            answer=sentence,
+            failing=next((cell for cell, row in enumerate(rows) if row is failing), None),
             context=answer.context(table),
             warnings=table.warnings[:_WARNINGS_SHOWN],
             more_warnings=max(0, len(table.warnings) - _WARNINGS_SHOWN),
             verdicts=Counter(row.verdict for row in rows),
             evidence=Counter(row.evidence for row in rows),
             meanings=legend.MEANINGS,
-            grids=grid.grids(rows),
+            grids=grid.grids(rows, set(range(len(rows))) - older),
+            older_grids=grid.grids(rows, older),
             charts=speed.charts(table.entries),
             memory=memory.charts(table.entries),
             history=history.lines(table),

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from kvcliff.core.rows import Row, Table
+from kvcliff.core.settings import BUILT_IN
 from kvcliff.report.labels import counted, with_options
 
 _WORST_FIRST = ("corrupt", "flaky", "crashed", "hung", "suspect", "truncated", "capped", "refused")
@@ -31,14 +32,41 @@ def _trouble(row: Row) -> str | None:
     return _TOO_FAST if row.shows_fault else None
 
 
+def _first(failing: Iterable[Row]) -> Row:
+    return min(failing, key=lambda row: (row.capacity or 0, row.prompt_tokens or 0))
+
+
+def _passing_twins(row: Row, rows: Sequence[Row]) -> dict[str, Row]:
+    """For each setting, the nearest passing row that differs from `row` in that alone."""
+    twins = {}
+    for other in sorted(rows, key=lambda each: (each.prompt_tokens or 0, each.tokens or 0)):
+        differing = [name for name in BUILT_IN if getattr(other, name) != getattr(row, name)]
+        if other.proves_health and other.prompt == row.prompt and len(differing) == 1:
+            (name,) = differing
+            if name not in twins or getattr(other, name) < getattr(row, name):
+                twins[name] = other
+    return twins
+
+
+def _setting(row: Row, name: str) -> str:
+    if name == "fill":
+        return f"after a prompt of {counted(row.prompt_tokens or 0, 'token')}"
+    return f"with {name.replace('_', ' ')} {getattr(row, name)}"
+
+
 def _failure(rows: Sequence[Row], trouble: str) -> str:
     failing = [row for row in rows if _trouble(row) == trouble]
-    first = min(failing, key=lambda row: row.capacity or 0)
+    first = _first(failing)
     state = {"crashed": "crashed", "hung": "hung", _TOO_FAST: "decodes"}.get(trouble, f"is {trouble}")
     subject = with_options(f"{first.model} on {first.target} ({first.build_name})", first.option_set)
     if first.dynamic_cache and first.shows_fault:  # its capacity means nothing
         place = min((row.prompt_tokens or 0) + (row.trusted_tokens or 0) for row in failing)
         return f"{subject} {state} at token {place} of a conversation{', too fast' * first.impossible_speed}"
+    twins = _passing_twins(first, rows)
+    if twins and "capacity" not in twins:  # nothing shows that the capacity matters, and something else does
+        name = "fill" if "fill" in twins else next(iter(twins))
+        state += f" {_setting(first, name)}{', at an impossible speed' * first.impossible_speed}"
+        return f"{subject} {state}, and passes {_setting(twins[name], name)}, at capacity {first.capacity}"
     sentence = f"{subject} {state} at {_capacities(failing)}"
     if all(row.fails_past_capacity for row in failing):
         sentence += ", once the cache is full"
@@ -52,11 +80,16 @@ def _failure(rows: Sequence[Row], trouble: str) -> str:
 
 def sentence(rows: Sequence[Row]) -> str:
     """Of all that counts on today's bundles and builds, so the runs of `gate` and `investigate` too."""
+    return headline(rows)[0]
+
+
+def headline(rows: Sequence[Row]) -> tuple[str, Row | None]:
+    """The sentence, and the failing row that it speaks of."""
     measured = [row for row in rows if row.counts]
     today = [row for row in measured if row.counts_today]
     ran = today or measured
     if not ran:
-        return "Nothing has been measured yet."
+        return "Nothing has been measured yet.", None
     opening = "" if today else "Outside today's matrix and builds, "
     groups = defaultdict(list)
     for row in ran:
@@ -67,11 +100,12 @@ def sentence(rows: Sequence[Row]) -> str:
             newest = max(worst, key=lambda group: max(row.last_run or "" for row in group))
             others = sum(bool(_trouble(row)) for group in failing if group is not newest for row in group)
             rest = f"; elsewhere, {counted(others, 'cell')} did not pass" if others else ""
-            return f"{opening}{_failure(newest, trouble)}{rest}."
+            first = _first(row for row in newest if _trouble(row) == trouble)
+            return f"{opening}{_failure(newest, trouble)}{rest}.", first
     plainest = _under_plainest_options(ran)
     more = counted(len(ran) - len(plainest), "more cell")
     rest = f"; under other options, no fault shows in {more}" if len(plainest) < len(ran) else ""
-    return f"{opening}{_success(plainest)}{rest}."
+    return f"{opening}{_success(plainest)}{rest}.", None
 
 
 def _under_plainest_options(rows: Sequence[Row]) -> list[Row]:

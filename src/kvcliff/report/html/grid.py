@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from kvcliff.core.rows import Row
@@ -120,9 +120,17 @@ def _grid(rows: Sequence[Row], cells: list[int]) -> Grid:
     return Grid(rows[cells[0]].model, names, lanes)
 
 
-def grids(rows: Sequence[Row]) -> list[Grid]:
-    """A matrix for each model, in the table's order."""
+def older_cells(rows: Sequence[Row]) -> set[int]:
+    """Those of builds that a target has left behind. Its last one that ran stays, even if it is away now."""
+    ran = {cell: (row.target, row.device, labels.build(row)) for cell, row in enumerate(rows) if row.attempts}
+    last = {ran[cell][0]: ran[cell] for cell in sorted(ran, key=lambda cell: rows[cell].last_run or "")}
+    last |= {build[0]: build for cell, build in ran.items() if rows[cell].current_build}
+    return {cell for cell, build in ran.items() if last[build[0]] != build}
+
+
+def grids(rows: Sequence[Row], only: Iterable[int] | None = None) -> list[Grid]:
+    """A matrix for each model, in the table's order, of all cells or `only` these."""
     by_model = defaultdict(list)
-    for cell, row in enumerate(rows):
-        by_model[row.model].append(cell)
+    for cell in range(len(rows)) if only is None else sorted(only):
+        by_model[rows[cell].model].append(cell)
     return [_grid(rows, cells) for cells in by_model.values()]

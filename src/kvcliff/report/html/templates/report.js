@@ -111,6 +111,18 @@ function showCell(cell) {
   showList();
 }
 
+// The cell that the first sentence speaks of.
+function showFailing(section) {
+  const cell = Number(section.dataset.cell);
+  const output = data.outputs[data.details[cell]?.output];
+  filled(section, {}, [
+    html("h2", {}, "What went wrong ", html("small", {}, html("a", { href: `#cell-${cell}` }, "its gaps and its log"))),
+    html("p", {}, rows[cell].reason),
+    output?.device.length ? comparison(rows[cell], output).slice(0, 2) : [],
+  ]);
+  for (const mark of section.querySelectorAll("mark")) mark.parentNode.scrollTop = mark.offsetTop - 60;
+}
+
 function showList() {
   const start = page * PAGE_ROWS;
   const visible = listed.slice(start, start + PAGE_ROWS);
@@ -161,6 +173,7 @@ document.addEventListener("click", (event) => {
   if (link) follow(link.getAttribute("href"));
 });
 window.addEventListener("hashchange", () => follow(location.hash));
+if (byId("failing")) showFailing(byId("failing"));
 if (data.first === null) showList();
 else showCell(data.first);
 follow(location.hash);
