@@ -37,7 +37,9 @@ def test_only_measured_rows_have_a_say(tmp_path, control, said):
 
 
 def test_the_sentence_names_the_setting_that_the_fault_follows(tmp_path):
-    table = table_of(tmp_path, [run("exact", 1024, fill=512), run("exact", 2048), run("corrupt", 1024, fill=832)])
+    table = table_of(
+        tmp_path, [run("exact", 1024, fill=512), run("exact", 2048), run("corrupt", 1024, fill=832)]
+    )
     lengths = [replace(row, prompt_tokens=row.fill) for row in table.rows]
     assert answer.sentence(lengths) == (
         "m on phone (24A1) is corrupt after a prompt of 832 tokens, and passes after a prompt of 512 tokens, "

@@ -157,7 +157,7 @@ def test_ten_thousand_cells_stay_one_small_grid(show, tmp_path):
         for size in range(1200, 1700)
     ]
     page = show(table_of(tmp_path, records), log=lambda record: record.run_id * 200)
-    assert page.texts(".grid thead th") == ["m", "1200 to 1489", "1490 to 1699"]
+    assert page.texts(".grid thead th") == ["m", "1200 to 1489", "1490 to 1699"] * 2  # now, and older
     assert page.run("document.querySelectorAll('*').length") < 5000
     assert (tmp_path / "report.html").stat().st_size < cells.BUDGET + 8e6
     assert page.texts("#cell .log pre")[0].startswith("run")  # what went wrong has its log

@@ -31,7 +31,7 @@ def index_logs(project: Project, snapshot: Snapshot) -> None:
     write_atomic(project.results / INDEX_NAME, text.getvalue().encode(errors="replace"))
     if lost:
         print(
-            f"kvcliff: warning: {len(lost)} run(s) have lost their log, such as {lost[0]}. Restore results/ledger "
-            "from git, and check that git does not ignore *.log.",
+            f"kvcliff: warning: {len(lost)} run(s) have lost their log, such as {lost[0]}. Restore "
+            "results/ledger from git, and check that git does not ignore *.log.",
             file=sys.stderr,
         )

@@ -17,7 +17,13 @@ from kvcliff._util.resources import shipped
 from kvcliff.core.errors import KvcliffError
 from kvcliff.core.project import Project
 
-_COPIED = ("config.yaml", "dvc.yaml", "profiles/default/config.yaml", "profiles/slurm/config.yaml", "results/README.md")
+_COPIED = (
+    "config.yaml",
+    "dvc.yaml",
+    "profiles/default/config.yaml",
+    "profiles/slurm/config.yaml",
+    "results/README.md",
+)
 SNAKEFILE = """\
 # The rules come with the installed kvcliff. Add your own below.
 from kvcliff import shipped

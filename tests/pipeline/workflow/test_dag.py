@@ -1,7 +1,6 @@
 """The workflow as Snakemake's own commands show it."""
 
 import csv
-import json
 import re
 
 import pytest
@@ -47,9 +46,9 @@ def test_each_stage_is_a_target_and_the_views_show_the_whole_study(study, tiny_l
 
     study.measure()
     graph = study.run("kvcliff", "run", "--rulegraph").stdout
-    assert STAGES <= set(re.findall(r'label = "(\w+)"', graph))
+    assert set(re.findall(r'label = "(\w+)"', graph)) >= STAGES
     finished = summary(study)
-    assert STAGES <= {row["rule"] for row in finished} and {row["plan"] for row in finished} == {"no update"}
+    assert {row["rule"] for row in finished} >= STAGES and {row["plan"] for row in finished} == {"no update"}
     logs = {row["log-file(s)"] for row in finished if row["rule"] == "run"}
     assert logs == {f"results/{row['log']}" for row in index}
 
@@ -96,8 +95,9 @@ def test_a_copy_of_the_first_releases_rules_still_runs(study, tiny_llama):
 
 
 def test_snakemakes_linter_asks_only_for_conda_environments(tmp_path):
-    """The steps run in the interpreter that started Snakemake, so `conda:` would promise what it cannot keep."""
+    """The steps run in the interpreter that started Snakemake, so `conda:` would be an empty promise."""
     files = ("--snakefile", REPOSITORY / "Snakefile", "--configfile", REPOSITORY / "tests/empty-study.yaml")
-    found = json.loads(Study(tmp_path).run("snakemake", "--lint", "json", *files, ok=None).stdout)
-    titles = {lint["title"] for items in found.values() for item in items for lint in item["lints"]}
-    assert titles == {"Specify a conda environment or container for each rule."}
+    said = Study(tmp_path).run("snakemake", "--lint", *files, ok=None).output
+    assert set(re.findall(r"^ +\* (.+):$", said, re.M)) == {
+        "Specify a conda environment or container for each rule."
+    }

@@ -65,7 +65,7 @@ class Adapter:
         return list(self._workflow.config_settings.config) if self._modifier.is_main_snakefile() else []
 
     def limit(self, resource: str, amount: int, *, here_only: bool = False) -> None:
-        """Caps a resource. One that is `here_only` holds back no job of a cluster, and yields to the user's."""
+        """Caps a resource. If `here_only`, it holds back no job of a cluster, and yields to the user's."""
         if here_only:
             self._workflow.global_resources.setdefault(resource, amount)
             self._workflow.resource_scopes[resource] = "local"
@@ -73,7 +73,7 @@ class Adapter:
             self._workflow.global_resources[resource] = amount
 
     def drop_rate_limit(self) -> None:
-        """It leaves a timer behind each job, so a run's cost grows with its square. Only a cluster needs it."""
+        """It leaves a timer behind each job, so a run's cost grows with its square. A cluster keeps it."""
         if self._workflow.local_exec:
             self._workflow.scheduler.job_rate_limiter = None
 

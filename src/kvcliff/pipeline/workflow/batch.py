@@ -20,8 +20,13 @@ BATCHES = ".kvcliff/batches"
 JOB_LOGS = ".kvcliff/logs"
 # A stage is named after what its rule brings about.
 STAGE_OF_RULE = {
-    "pin": "bundle", "oracle": "oracle", "run": "cell", "collect": "logs", "score": "score", "verdicts": "tables",
-}  # fmt: skip
+    "pin": "bundle",
+    "oracle": "oracle",
+    "run": "cell",
+    "collect": "logs",
+    "score": "score",
+    "verdicts": "tables",
+}
 PREPARED_BATCH = "KVCLIFF_BATCH"  # a variable that hands Snakemake a batch whose jobs are already written
 _KEEP_FAILED_S = 14 * 86400
 

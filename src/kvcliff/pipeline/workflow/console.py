@@ -37,7 +37,7 @@ class _Diversion:
         self.log = log
 
     def end(self) -> None:
-        """Where no job ran, as with `--dag`, or nobody else has said what failed, the lines are shown after all."""
+        """Shows the lines after all if no job was to run, as with `--dag`, or a failure is unexplained."""
         os.dup2(self.terminal.fileno(), _STDERR)
         if self.log is None:
             self.terminal.write(self.held_lines().decode(errors="replace"))

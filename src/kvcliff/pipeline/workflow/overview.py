@@ -19,15 +19,15 @@ from kvcliff.pipeline.workflow.batch import Batch, Job
 from kvcliff.pipeline.workflow.schedule import jobs_for, run_job_id
 
 _ALWAYS_PUBLISHED = (
-    "verdicts.csv", "verdicts.json", "verdicts.md", "report.html", "envelope.json", "metrics.json", "junit.xml",
-    "logs.csv",
+    "verdicts.csv", "verdicts.json", "verdicts.md", "report.html", "envelope.json", "metrics.json",
+    "junit.xml", "logs.csv",
 )  # fmt: skip
 # The names under results/ that a rule or a command line may ask for.
 PUBLISHED = "|".join([*map(re.escape, (*_ALWAYS_PUBLISHED, "study.json")), r"(?:plots|gate)/[^/]+\.json"])
 
 
 def lay_out_whole_study(planner: Planner, batch: Batch) -> tuple[list[Job], list[str], dict[str, Past]]:
-    """Adds every job to the batch, with a receipt if it is done. Gives them, the published files, and the past."""
+    """Adds every job to the batch, with a receipt if done. Gives them, the published files and the past."""
     project, ledger = planner.project, Ledger(planner.project.ledger)
     snapshot, due_runs, files = pending(planner)
     records, runs = ledger.records(files), list(runs_of(snapshot))
@@ -47,7 +47,11 @@ def lay_out_whole_study(planner: Planner, batch: Batch) -> tuple[list[Job], list
     }
     gates = sorted(f"gate/{path.name}" for path in (project.results / "gate").glob("*.json"))
     published = [f"results/{name}" for name in (*_ALWAYS_PUBLISHED, *gates)]
-    past = {name: _at((project.root / name).stat().st_mtime) for name in published if os.path.exists(name)}
+    past = {
+        name: _at((project.root / name).stat().st_mtime)
+        for name in published
+        if (project.root / name).exists()
+    }
 
     # Only a run keeps its time. The others get one that leaves no finished job older than its inputs.
     first = min((each.started for each in (*recorded.values(), *past.values())), default=0.0)

@@ -74,7 +74,7 @@ class Pipeline:
             self._snakemake.before_viewing(self._show_whole_study)
 
     def _project(self, config: Mapping[str, Any]) -> Project:
-        """config.yaml, unless `--configfile` names another, or a module's `config:` holds or names the study."""
+        """config.yaml, unless `--configfile` names another, or a module's `config:` holds or names one."""
         if "matrix" not in config or self._snakemake.configfile:
             for key in (key for key in self._snakemake.config_keys_given if key != "study"):
                 _tell(
@@ -143,7 +143,7 @@ class Pipeline:
         return self.goal
 
     def newer_than_published(self, wildcards: Wildcards) -> list[str]:
-        """An input that makes a published file due whenever it is asked for, except in a graph or a summary."""
+        """An input that makes a published file due whenever it is asked for, except in a view."""
         return [] if self._viewing else [self.batch.spec(TABLES)]
 
     def _of(self, stage: str, read: Callable[[Job], Any]) -> Callable[[Wildcards], Any]:
