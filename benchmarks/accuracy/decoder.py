@@ -20,7 +20,7 @@ def _quantised(weight, bits):
     return (levels * scales).reshape(weight.shape)
 
 
-def _load(folder, arithmetic, dtype):
+def load(folder, arithmetic, dtype):
     model = transformers.AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, attn_implementation="planted"
     )
@@ -87,15 +87,15 @@ class _State:
 
 
 @torch.no_grad()
-def decode(folder, runs: list[Run], prompt_ids) -> dict[Run, dict]:
+def decode(folder, runs: list[Run], prompt_ids, seed=SEED) -> dict[Run, dict]:
     """`runs` share one arithmetic. fp32 runs also keep what the rules in use elsewhere need."""
     runs = sorted(runs, key=lambda run: run.capacity)
     prompts = [prompt_ids[run.prompt] for run in runs]
     arithmetic = runs[0].arithmetic
     state = _State(runs, prompts, _DTYPES.get(arithmetic, torch.float16))
     transformers.AttentionInterface.register("planted", state.attend)
-    model = _load(folder, arithmetic, state.dtype)
-    generator = torch.Generator().manual_seed(SEED)
+    model = load(folder, arithmetic, state.dtype)
+    generator = torch.Generator().manual_seed(seed)
     texts = [list(prompt) for prompt in prompts]
     tops = [[] for _ in runs]
     for step in range(state.length - 1):

@@ -15,7 +15,15 @@ if TYPE_CHECKING:
     from kvcliff._util.resources import shipped
     from kvcliff.config.targets import TargetBase
     from kvcliff.core.errors import KvcliffError, NotNow, NotSetUp
-    from kvcliff.pipeline.answers import Diagnosis, Diff, DismissedRun, GateAnswer, Plan, RunSummary
+    from kvcliff.pipeline.answers import (
+        Diagnosis,
+        Diff,
+        DismissedRun,
+        GateAnswer,
+        Plan,
+        RunSummary,
+        TextVerdict,
+    )
     from kvcliff.pipeline.study import Study
     from kvcliff.runners.sdk import Conversation, ProbeResult, Refusal, RunRequest, RunResult, serve
     from kvcliff.runners.spec import Converter, RunnerSpec
@@ -25,13 +33,21 @@ __all__ = [
     "Conversation", "Converter",
     "Diagnosis", "Diff", "DismissedRun", "GateAnswer", "KvcliffError", "NotNow", "NotSetUp", "Plan",
     "ProbeResult", "Refusal", "RunRequest", "RunResult", "RunSummary", "RunnerSpec", "Study", "TargetBase",
-    "serve", "shipped",
+    "TextVerdict", "serve", "shipped",
 ]  # fmt: skip
 _HOMES = {
     "_util.resources": ("shipped",),
     "config.targets": ("TargetBase",),
     "core.errors": ("KvcliffError", "NotNow", "NotSetUp"),
-    "pipeline.answers": ("Diagnosis", "Diff", "DismissedRun", "GateAnswer", "Plan", "RunSummary"),
+    "pipeline.answers": (
+        "Diagnosis",
+        "Diff",
+        "DismissedRun",
+        "GateAnswer",
+        "Plan",
+        "RunSummary",
+        "TextVerdict",
+    ),
     "pipeline.study": ("Study",),
     "runners.sdk": ("Conversation", "ProbeResult", "Refusal", "RunRequest", "RunResult", "serve"),
     "runners.spec": ("Converter", "RunnerSpec"),

@@ -10,7 +10,7 @@ from kvcliff.core.errors import reported_plainly
 
 COMMANDS = (
     "init", "run", "plan", "rerun", "dismiss", "doctor", "setup", "investigate", "gate", "diff", "import",
-    "archive", "verify", "step",
+    "judge", "archive", "verify", "step",
 )  # fmt: skip
 
 

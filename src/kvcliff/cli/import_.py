@@ -13,8 +13,11 @@ from kvcliff.config.reported import Setup
 from kvcliff.core.errors import KvcliffError
 from kvcliff.core.project import Project
 from kvcliff.exchange.imports.intake import ImportStatus, Received, keep, receive
+from kvcliff.exchange.imports.outputs import with_judgements
 from kvcliff.exchange.secondhand import conflicts
 from kvcliff.exchange.secondhand.rows import verdict_of
+from kvcliff.exchange.secondhand.store import judged_rows
+from kvcliff.pipeline.planner import Planner
 from kvcliff.pipeline.publish import SNAPSHOT_NAME, publish, stored_snapshot, table_of
 from kvcliff.pipeline.snapshot import Snapshot, StudyModel, StudyTarget
 from kvcliff.pipeline.targets import target_facts
@@ -24,7 +27,7 @@ _MOST_CONFLICTS = 20
 
 
 def _snapshot(project: Project) -> Snapshot:
-    """That of the last run, since an import must not probe a device or download a model."""
+    """That of the last run, since an import must not probe a device."""
     if (project.results / SNAPSHOT_NAME).exists():
         return stored_snapshot(project)
     config = load_config(project)
@@ -44,7 +47,8 @@ def _labels(**given: str | None) -> dict[str, str]:
 def _lines(file: Received, status: ImportStatus) -> list[str]:
     if status in ("known", "labelled"):
         return [f"{file.name}: already imported{'; it now has your labels' if status == 'labelled' else ''}."]
-    counts = Counter(verdict_of(each) or "no verdict" for each in file.reading.claims)
+    claims = judged_rows(file.reading.claims, file.judged, file.reading.kind)
+    counts = Counter(verdict_of(each) or "no verdict" for each in claims)
     said = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
     lines = [f"{file.name} ({file.reading.kind}): imported {said}."]
     if status == "reread":
@@ -60,12 +64,18 @@ def command(
     target: Annotated[str | None, typer.Option(help="The target, where a file does not say.")] = None,
     os_build: Annotated[str | None, typer.Option(help="The OS build, where a file does not say.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    prompt: Annotated[str | None, typer.Option(help="The prompt's name, where a file does not say.")] = None,
+    prompt_text: Annotated[str | None, typer.Option(help="Its words, in place of --prompt.")] = None,
 ) -> None:
     """Add other people's results to the tables as `imported`. They never satisfy a cell or the gate."""
-    project, labels = Project(), _labels(model=model, target=target, os_build=os_build)
+    project, labels = Project(), _labels(model=model, target=target, os_build=os_build, prompt=prompt)
     snapshot = _snapshot(project)
     before = len(table_of(project, snapshot).entries)  # a damaged study stops us before anything is stored
-    outcomes = [(file, keep(project.imports, file, labels)) for file in receive(files)]
+    received = receive(files)
+    if any(file.reading.outputs for file in received) and project.config.exists():
+        planner = Planner(project, load_config(project))
+        received = [with_judgements(file, planner, labels, prompt_text) for file in received]
+    outcomes = [(file, keep(project.imports, file, labels)) for file in received]
     publish(project, snapshot)
     rows = table_of(project, snapshot).rows
     found = list(map(str, conflicts(rows)))

@@ -25,11 +25,17 @@ def _whole(value: object) -> object:
     return round(value) if isinstance(value, float) and math.isfinite(value) else value
 
 
+def storable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which UTF-8 cannot store."""
+    return text.encode(errors="replace").decode()
+
+
 Strategy = Literal["fixed", "growing"]
 CompileCache = Literal["warm", "evicted"]
 Engine = Literal["pipelined", "sequential"]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
 Message = Annotated[str | None, AfterValidator(lambda text: (text or "").strip()[:MESSAGE_LENGTH] or None)]
+Text = Annotated[str, BeforeValidator(lambda value: storable(value) if isinstance(value, str) else value)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -102,6 +108,7 @@ class Result(BaseModel):
     run_id: str
     status: Literal["ok", "refused"]
     token_ids: list[StrictInt] = []
+    text: Text | None = None  # from a runtime that gives no ids
     bound_capacity: Annotated[StrictInt, Field(ge=0)] | None = None
     stop_reason: Literal["length", "eos"] | None = None
     ttft_s: Seconds | None = None

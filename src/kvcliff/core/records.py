@@ -172,6 +172,8 @@ class Record(Frozen):
     duration_s: float = 0.0
     status: RunStatus
     token_ids: tuple[int, ...] = ()
+    text: str | None = None  # set where the runner gave only this, so that the ids are our own encoding
+    rival_ids: tuple[Ids, ...] = ()  # of a text: the other tokens that each id could have been
     bound_capacity: int | None = None
     stop_reason: Literal["length", "eos"] | None = None
     ttft_s: float | None = None

@@ -24,6 +24,7 @@ _BEST_FIRST: tuple[Verdict, ...] = (
 _SEVERITY = {verdict: rank for rank, verdict in enumerate(_BEST_FIRST)}
 _MESSAGE_LENGTH = 200
 _SHORTEST_SAMPLE = 8  # fewer tokens than this look like text whatever drew them
+_TEXT_SHARE = 0.8
 _FAILURES = {
     "refused": "the runtime refused the cell",
     "crashed": "the runner crashed",
@@ -54,15 +55,16 @@ def weigh(record: Record, finding: Finding, case: Case) -> Attempt:
         reason += f"; only {bound} of capacity {settings.capacity} was bound" if capped else ""
     elif capped:
         verdict, reason = "capped", f"{_cap(record, case)}; {reason}"
-    elif read < settings.tokens and not _ends_with_oracle(record, finding, case):
+    elif _is_short(record) and not _ends_with_oracle(record, finding, case):
         verdict, symptom = "truncated", symptoms.EARLY_END
         reason = f"only {read} of {settings.tokens} tokens came back; so far {reason}"
     elif _is_too_short_a_sample(record, finding, case):
         verdict, symptom = "suspect", symptoms.EARLY_END
         reason = "the sample ends almost at once, where the oracle is not known to, so it shows nothing"
     else:
-        if read < settings.tokens:
+        if _is_short(record):
             reason += ", up to the end of turn" if record.chat else ", up to the end of the sequence"
+        verdict = "plausible" if record.text else verdict  # even where a baseline has cleared it
         if doubt:
             verdict, reason = "plausible", f"{reason}, but {doubt}"
     if failure := _gpu_failure(record):
@@ -76,10 +78,19 @@ def weigh_silence(record: Record, case: Case) -> Attempt:
         return Attempt("crashed", f"{failure}; {_failure(record)}", record)
     if record.status != "ok":
         return Attempt(record.status, _failure(record), record)
+    if record.text:
+        reason = "the runner gave text, which can be judged only as one reply, and with a tokenizer.json"
+        return Attempt("suspect", reason, record)
     bound = record.bound_capacity
     if bound is not None and bound < min(case.settings.capacity, len(case.prompt_ids) + case.settings.tokens):
         return Attempt("capped", f"{_cap(record, case)}; the request did not fit", record)
     return Attempt("truncated", _failure(record), record)
+
+
+def _is_short(record: Record) -> bool:
+    """A text may take fewer tokens than the model spent on it."""
+    asked = record.settings.tokens
+    return len(record.token_ids) < (asked * _TEXT_SHARE if record.text else asked)
 
 
 def _cap(record: Record, case: Case) -> str:
@@ -135,8 +146,10 @@ def _ends_with_oracle(record: Record, finding: Finding, case: Case) -> bool:
         if case.settings.temperature or known[: len(ids)] == ids:
             return True
         return score is not None and score.best_ids[-1] in eos_ids
-    if record.stop_reason != "eos":
+    if record.stop_reason != "eos" and not (record.text and record.stop_reason is None):
         return False
+    if record.text and record.stop_reason and case.settings.temperature and len(ids) >= _SHORTEST_SAMPLE:
+        return True  # a sampler may draw an end that is not the likeliest token, and text does not show it
     if len(ids) < len(known) and known[: len(ids)] == ids:
         return known[len(ids)] in eos_ids
     return score is not None and score.next_id in eos_ids

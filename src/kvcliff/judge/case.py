@@ -29,6 +29,10 @@ class Case:
     def abilities(self) -> Abilities:
         return self.target_facts.abilities or _ANY_CELL
 
+    def rivals(self, ids: tuple[int, ...]) -> Sequence[tuple[int, ...]]:
+        """The other spellings of an output that came as text. Empty for one that came as ids."""
+        return next((each.rival_ids for each in self.records if each.text and each.judged_ids == ids), ())
+
     @property
     def conversation(self) -> Hashable:
         """Equal for cases whose greedy outputs should start alike. `tokens` places a later message."""

@@ -5,11 +5,12 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from kvcliff.core.proof import Verdict
-from kvcliff.judge import symptoms
+from kvcliff.judge import evidence, symptoms
 from kvcliff.judge.case import Case
 from kvcliff.judge.gaps import excess_gaps, first_above, least_gap, shared_prefix, window_sums
 from kvcliff.judge.policy import Policy
 from kvcliff.judge.sampling import unlikely_from
+from kvcliff.judge.text import examine_text
 from kvcliff.models.oracle.data import Score
 
 _SYMPTOM_TOKENS = 16
@@ -32,6 +33,7 @@ class Finding(NamedTuple):
     heeds_control: bool = False  # the oracle is too blunt here, so leaving the baseline is a sign
     needs_control: int = 0  # a `suspect` is cleared by a baseline that shares this many tokens
     if_cleared: Verdict = "drift"
+    payouts: Sequence[evidence.Payouts] = ()  # a sample's evidence, to pool with that of its repeats
 
 
 def examine(ids: tuple[int, ...], case: Case, policy: Policy) -> Finding:
@@ -41,6 +43,8 @@ def examine(ids: tuple[int, ...], case: Case, policy: Policy) -> Finding:
     greedy = not case.settings.temperature
     if reference and matched == len(ids):
         margin = min(reference.margins[:matched])
+        if case.rivals(ids):
+            return Finding("plausible", "the text equals the oracle's, but text cannot show equal tokens")
         if greedy:
             return Finding("exact", _all_equal(matched), max_gap=0.0, mean_gap=0.0, min_margin=margin)
         return Finding("plausible", "the sample is the oracle's own greedy output")
@@ -55,6 +59,10 @@ def examine(ids: tuple[int, ...], case: Case, policy: Policy) -> Finding:
         return Finding("corrupt", reason, first, at, sign.symptom if sign else None)
     if score is None or not score.gaps:
         return _unscored(ids, case, matched, left_at, policy)
+
+    if rivals := case.rivals(ids):
+        read = examine_text(ids, rivals, score, case.settings.temperature, case.model_facts, policy)
+        return Finding(**read._asdict(), score=score, max_gap=max(score.gaps), mean_gap=fmean(score.gaps))
 
     finding = (
         _greedy(ids, score, case, matched, left_at, policy) if greedy else _sampled(ids, score, case, policy)
@@ -146,10 +154,11 @@ def _greedy(
 
 def _sampled(ids: tuple[int, ...], score: Score, case: Case, policy: Policy) -> Finding:
     temperature = case.settings.temperature
-    onset = unlikely_from(ids, score, temperature, case.model_facts, policy)
+    paid = evidence.payouts(score, temperature, case.model_facts)
+    onset = unlikely_from(ids, score, temperature, case.model_facts, policy, paid)
     if onset is None:
         reason = f"the oracle could have drawn this sample at temperature {temperature:g}"
-        return Finding("plausible", reason, score=score)
+        return Finding("plausible", reason, score=score, payouts=paid)
     reason = f"from token {onset} the sample is too unlikely for temperature {temperature:g}"
     return Finding("corrupt", reason, None, onset, name_symptom(ids, onset, score, case), score)
 

@@ -37,7 +37,7 @@ class Policy(BaseModel):
     int4: Limits = Limits(noise_gap=0.47, max_gap=12, window_gap=39)
     window_tokens: int = Field(default=32, ge=1, le=4096)
     control_factor: float = Field(default=3, gt=1)  # gaps this many times a baseline's are corrupt
-    sampled_odds: float = Field(default=1e-7, gt=0, lt=1)  # a sample less likely than this is corrupt
+    sampled_odds: float = Field(default=1e-7, gt=0, lt=1)  # false alarms for each sampled token
     speed_factor: float = Field(default=4, gt=1)  # this many times the healthy speed is impossible
     near_tie: float = Field(default=0.05, ge=0, le=1)  # warn of a narrower margin between probabilities
 

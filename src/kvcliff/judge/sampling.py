@@ -1,12 +1,17 @@
 """Could a healthy sampler have drawn this output? Every bound here errs towards yes."""
 
 import math
+from collections.abc import Iterator, Sequence
 
 from kvcliff.core.records import ModelFacts
+from kvcliff.judge import evidence
 from kvcliff.judge.gaps import first_above, window_sums
 from kvcliff.judge.policy import Policy
-from kvcliff.judge.symptoms import repeated_id
+from kvcliff.judge.symptoms import repeated_id, salad
 from kvcliff.models.oracle.data import Score
+
+COOL = 0.8  # up to this temperature, a healthy sample stays far from word salad
+SURELY_SALAD = 11.0  # by the measure of `symptoms.salad`
 
 _LARGEST_VOCABULARY = 1 << 20
 # Rounding moves the logits that the target samples from. Each token is forgiven this much, in nats.
@@ -14,9 +19,18 @@ _SLACK = {"fp32": 0.0, "fp16": 0.1, "int8": 0.2, "int4": 0.5}
 
 
 def unlikely_from(
-    ids: tuple[int, ...], score: Score, temperature: float, model: ModelFacts, policy: Policy
+    ids: tuple[int, ...],
+    score: Score,
+    temperature: float,
+    model: ModelFacts,
+    policy: Policy,
+    paid: Sequence[evidence.Payouts] = (),
 ) -> int | None:
-    """Where the output becomes less likely than the policy's odds, or None."""
+    """Where the output becomes less likely than the policy's odds, or None.
+
+    `paid` is its `evidence.payouts`. Without any, as for a score of the first release, short stretches are
+    held to looser bounds.
+    """
     budget = -math.log(policy.sampled_odds)
     log_vocabulary = math.log(model.vocab_size or _LARGEST_VOCABULARY)
     cold = 1 / max(temperature, 1e-6)
@@ -27,15 +41,11 @@ def unlikely_from(
         max(0.0, _surprise(gap, doubt, surprise, cold, log_vocabulary) - slack)
         for gap, doubt, surprise in zip(score.gaps, doubts, measured, strict=True)
     ]
-
-    onsets = []
-    for width in {1, min(4, policy.window_tokens), min(12, policy.window_tokens), policy.window_tokens}:
-        # One token of a 4-bit model can be far off, so there the slack counts for a few more.
-        end = first_above(window_sums(surprises, width), _sum_limit(width, budget) + 4 * slack)
-        if end is not None:
-            start = max(0, end - width + 1)
-            peak = max(surprises[start : end + 1])
-            onsets.append(next(at for at in range(start, end + 1) if surprises[at] >= peak / 2))
+    onsets = [] if paid else list(_unlikely_stretches(surprises, budget, slack, policy.window_tokens))
+    if stretch := evidence.alarm(paid, policy.sampled_odds):
+        onsets.append(stretch.start)
+    if paid and temperature <= COOL and (words := salad(score, SURELY_SALAD)):
+        onsets.append(words.start)
 
     # The oracle soon expects a repeated id to go on, so no single draw need be surprising.
     if stuck := repeated_id(ids[: len(surprises)], harmless=model.eos_ids):
@@ -46,6 +56,18 @@ def unlikely_from(
         if surprises[stuck.start] + cost > budget:
             onsets.append(stuck.start)
     return min(onsets, default=None)
+
+
+def _unlikely_stretches(
+    surprises: Sequence[float], budget: float, slack: float, window: int
+) -> Iterator[int]:
+    for width in {1, min(4, window), min(12, window), window}:
+        # One token of a 4-bit model can be far off, so there the slack counts for a few more.
+        end = first_above(window_sums(surprises, width), _sum_limit(width, budget) + 4 * slack)
+        if end is not None:
+            start = max(0, end - width + 1)
+            peak = max(surprises[start : end + 1])
+            yield next(at for at in range(start, end + 1) if surprises[at] >= peak / 2)
 
 
 def _surprise(gap: float, doubt: float, surprise: float, cold: float, log_vocabulary: float) -> float:

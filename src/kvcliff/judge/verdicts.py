@@ -14,6 +14,7 @@ from kvcliff.judge.case import Case, Judgement
 from kvcliff.judge.findings import Finding, examine
 from kvcliff.judge.gaps import shared_prefix
 from kvcliff.judge.policy import Policy
+from kvcliff.judge.pooling import pooled
 
 
 def judge(cases: Sequence[Case], policy: Policy) -> list[Judgement]:
@@ -36,7 +37,10 @@ def judge(cases: Sequence[Case], policy: Policy) -> list[Judgement]:
         for comparable in by_prompt.values():
             weigh_against_baselines(comparable, policy)
 
-    alone = [_weigh_each(case, own) for case, own in zip(cases, outputs, strict=True)]
+    alone = [
+        pooled(_weigh_each(case, own), case.settings.temperature, policy)
+        for case, own in zip(cases, outputs, strict=True)
+    ]
     decided = [_decide(*each) for each in zip(cases, alone, outputs, strict=True)]
     for family in families.values():
         paces = [_pace(cases[at], attempt) for at in family for attempt in alone[at]]
@@ -64,7 +68,15 @@ def _outputs(case: Case, policy: Policy, examined: dict[Hashable, Finding]) -> d
     outputs = {}
     for ids, bound in bounds.items():
         oracle = id(case.reference), id(case.scores.get(ids))
-        key = ids, oracle, case.conversation, _values(case.model_facts), settings.temperature, settings.tokens
+        key = (
+            ids,
+            bool(case.rivals(ids)),
+            oracle,
+            case.conversation,
+            _values(case.model_facts),
+            settings.temperature,
+            settings.tokens,
+        )
         finding = examined.get(key) or examined.setdefault(key, examine(ids, case, policy))
         outputs[ids] = Output(case, ids, (bound, settings.capacity), steady, finding)
     return outputs

@@ -90,6 +90,17 @@ class Diff(Answer):
     untested: list[Json]
 
 
+class TextVerdict(Answer):
+    """Whether a model could have written a text. `onset` counts its tokens from 0."""
+
+    verdict: Literal["plausible", "suspect", "corrupt"]
+    reason: str
+    onset: int | None
+    symptom: str | None
+    tokens: int
+    model: str
+
+
 class DismissedRun(Answer):
     """A run that no longer counts, and the rows that this changed."""
 

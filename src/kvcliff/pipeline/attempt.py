@@ -1,10 +1,12 @@
 """One attempt at a cell: probe, run, probe again, and file the record."""
 
+import contextlib
 import errno
 import os
 import secrets
 import shutil
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, Literal
 
 from kvcliff import __version__
@@ -12,12 +14,14 @@ from kvcliff._util.hashing import KEY_LENGTH
 from kvcliff._util.locks import device_lock_path, held
 from kvcliff._util.processes import Ending, describe_exit, last_lines, supervise
 from kvcliff.config import limits
-from kvcliff.core.errors import EXIT_HUNG, EXIT_NOT_NOW, EXIT_NOT_SET_UP
+from kvcliff.core.errors import EXIT_HUNG, EXIT_NOT_NOW, EXIT_NOT_SET_UP, KvcliffError
 from kvcliff.core.project import Project
 from kvcliff.core.protocol import MESSAGE_LENGTH, Request, Result
 from kvcliff.core.records import Cell, Chat, Frozen, Identity, ModelFacts, Record, TargetFacts
 from kvcliff.exchange.redact import private_values, redact, redact_values
 from kvcliff.models.bundles import Recipe, prepare
+from kvcliff.models.prompts.spelling import ids_of, rivals_of
+from kvcliff.models.prompts.tokenizer import load_definition
 from kvcliff.pipeline.cores import threads_variable
 from kvcliff.pipeline.ledger import Ledger
 from kvcliff.pipeline.probing import TargetState, probe_command
@@ -34,6 +38,7 @@ class RunTask(Frozen):
     identity: Identity
     prompt_ids: tuple[int, ...]
     chat: Chat | None = None
+    tokenizer: Path | None = None  # to read a result that is text
     recipe: Recipe
     model_facts: ModelFacts
     target_facts: TargetFacts
@@ -165,7 +170,7 @@ def _record(task: RunTask, ticket: Ticket, spool: Spool, log: str, state: Target
     result = spool.read_result(ticket.run_id)
     fields: dict[str, Any]
     if isinstance(result, Result) and _ended_well(ending):
-        fields = result.model_dump(exclude={"protocol", "run_id"})
+        fields = result.model_dump(exclude={"protocol", "run_id", "text"}) | _text_fields(task, result)
         fields["message"] = redact((result.message or "")[:MESSAGE_LENGTH], state.private)
         fields["details"] = redact_values(result.details, state.private)
     else:
@@ -187,6 +192,22 @@ def _record(task: RunTask, ticket: Ticket, spool: Spool, log: str, state: Target
         **{name: getattr(task, name) for name in RunTask.model_fields.keys() & Record.model_fields.keys()},
         **fields,
     )
+
+
+def _text_fields(task: RunTask, result: Result) -> dict[str, Any]:
+    """A text is kept even where it cannot be read as ids. That of several replies has lost their borders."""
+    if result.token_ids or not result.text:
+        return {}
+    if task.tokenizer and not (task.chat and task.chat.then_ids):
+        with contextlib.suppress(KvcliffError):
+            tokenizer = load_definition(task.tokenizer)
+            ids = ids_of(tokenizer, result.text)
+            return {
+                "text": result.text,
+                "token_ids": ids,
+                "rival_ids": rivals_of(tokenizer, result.text, ids),
+            }
+    return {"text": result.text}
 
 
 def _cause(ending: Ending, timeout_s: float) -> str | None:

@@ -10,6 +10,7 @@ from kvcliff.pipeline.attempt import Filing, RunTask
 from kvcliff.pipeline.ledger import run_keys_in
 from kvcliff.pipeline.planner import Planner
 from kvcliff.pipeline.snapshot import Snapshot
+from kvcliff.report.token_text import kept_tokenizer
 from kvcliff.runners.commands import runner_command
 from kvcliff.runners.machine import lock_name
 
@@ -99,6 +100,7 @@ def task_for(planner: Planner, snapshot: Snapshot, run: Run, *, again: bool = Fa
         identity=run.identity,
         prompt_ids=planner.prompt_ids(run.cell),
         chat=planner.chat(run.cell),
+        tokenizer=kept_tokenizer(planner.project, model.facts.bundle_id),
         recipe=model.recipe,
         model_facts=model.facts,
         target_facts=snapshot.targets[run.cell.target].facts,

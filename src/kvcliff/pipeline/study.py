@@ -17,7 +17,7 @@ from kvcliff.config.load import load_config
 from kvcliff.core.errors import KvcliffError, NotNow
 from kvcliff.core.options import Options
 from kvcliff.core.project import Project
-from kvcliff.pipeline.answers import Diagnosis, Diff, DismissedRun, GateAnswer, Plan, RunSummary
+from kvcliff.pipeline.answers import Diagnosis, Diff, DismissedRun, GateAnswer, Plan, RunSummary, TextVerdict
 from kvcliff.pipeline.cores import DEFAULT_CORES
 from kvcliff.pipeline.ledger import Ledger
 from kvcliff.pipeline.plan import pending, reasons, runs_of
@@ -276,6 +276,28 @@ class Study:
         comparisons = diff.compare(stored_table(self._project), old, new, target)
         document = diff.document(comparisons)
         return Diff(**document, text=render_diff(comparisons), exit_code=int(bool(document["regressed"])))
+
+    @validate_call
+    def judge(
+        self,
+        model: str | None = None,
+        prompt: str | None = None,
+        *,
+        text: str | Path,
+        prompt_text: str | None = None,
+        temperature: float | None = None,
+    ) -> TextVerdict:
+        """Says whether the model could have written `text`: the output itself, or a `Path` to it."""
+        from kvcliff.pipeline.texts import read_output, verdict_on
+
+        planner = Planner(self._project, load_config(self._project))
+        model = model or _only("model", planner.config.models)
+        if prompt_text is None:
+            prompt = prompt or _only("prompt", planner.config.prompts)
+        elif prompt is not None:
+            raise KvcliffError("Give --prompt or --prompt-text, not both.")
+        words = read_output(text) if isinstance(text, Path) else text
+        return verdict_on(planner, model, prompt, prompt_text, words, temperature)
 
     def dismiss(self, run_id: str, why: str) -> DismissedRun:
         """Stops counting a run that was spoilt. Its record and log stay in the ledger."""

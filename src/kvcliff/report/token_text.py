@@ -21,21 +21,22 @@ from kvcliff.models.prompts.tokenizer import Tokenizer, load_definition
 TokenText = Callable[[int], str]
 
 
-def _kept(project: Project, bundle_id: str) -> Path:
+def kept_tokenizer(project: Project, bundle_id: str) -> Path:
+    """Where planning keeps a bundle's tokenizer.json, if it has one."""
     return project.work / "tokenizers" / f"{bundle_id}.json"
 
 
 def keep_tokenizer(project: Project, bundle_id: str, tokenizer: Tokenizer | None) -> None:
     """By bundle, so that the rows of an older revision keep their text."""
-    if tokenizer and not _kept(project, bundle_id).exists():
+    if tokenizer and not kept_tokenizer(project, bundle_id).exists():
         with contextlib.suppress(KvcliffError):  # the report falls back to ids
             if tokenizer.definition:
-                write_once(_kept(project, bundle_id), tokenizer.definition.read_bytes())
+                write_once(kept_tokenizer(project, bundle_id), tokenizer.definition.read_bytes())
 
 
 def _decoder(project: Project, bundle_id: str) -> TokenText | None:
     try:
-        tokenizer = load_definition(_kept(project, bundle_id))
+        tokenizer = load_definition(kept_tokenizer(project, bundle_id))
     except KvcliffError:  # absent, or damaged
         return None
     size = tokenizer.get_vocab_size()

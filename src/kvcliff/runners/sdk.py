@@ -70,6 +70,7 @@ class RunResult(TypedDict, total=False):
 
     status: Literal["ok", "refused"]
     token_ids: list[int]
+    text: str
     bound_capacity: int | None
     stop_reason: Literal["length", "eos"] | None
     ttft_s: float | None

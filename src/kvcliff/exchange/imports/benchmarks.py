@@ -6,7 +6,7 @@ from pydantic.alias_generators import to_camel
 from kvcliff.core.proof import Verdict
 from kvcliff.exchange.imports.reading import SPEED_ONLY, claim
 from kvcliff.exchange.secondhand.degenerate import symptom_of_text
-from kvcliff.exchange.secondhand.store import ImportedClaim
+from kvcliff.exchange.secondhand.store import ImportedClaim, Output
 
 
 class _Averages(BaseModel):
@@ -110,4 +110,5 @@ def read_bench_record(document: object, line: int) -> ImportedClaim:
         note=f"{note}; on {system}" if system else note,
         last_run=record.timestamp,
         text=record.output_sample,
+        output=Output(record.output_sample or "", record.task or "", is_verbatim=False),
     )

@@ -71,4 +71,7 @@ def read_text(text: str) -> Reading:
     if not reading.claims:
         raise Unreadable("it holds no result")
     check_count(len(reading.claims))
-    return reading
+    claims = reading.claims
+    outputs = {at: each.output for at, each in enumerate(claims) if each.output and each.output.text.strip()}
+    claims = [each.model_copy(update={"output": None}) if each.output else each for each in claims]
+    return Reading(reading.kind, claims, reading.notices, outputs)

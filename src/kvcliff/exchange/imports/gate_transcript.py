@@ -5,7 +5,7 @@ from pydantic import BaseModel, Field
 from kvcliff.core.proof import Verdict
 from kvcliff.exchange.imports.reading import Unreadable, claim, quoted
 from kvcliff.exchange.secondhand.degenerate import symptom_of_text
-from kvcliff.exchange.secondhand.store import ImportedClaim
+from kvcliff.exchange.secondhand.store import ImportedClaim, Output
 
 KIND = "gate transcript"
 SCHEMA = "coreai-gate-transcript/1"
@@ -84,4 +84,5 @@ def read(document: object, line: int) -> ImportedClaim:
         first_divergence=transcript.match.first_divergence,
         last_run=transcript.generated_at,
         text=transcript.engine.gen_text,
+        output=Output(transcript.engine.gen_text or "", tuple(transcript.input_ids) or protocol.prompt or ""),
     )

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +21,7 @@ from kvcliff.exchange.secondhand.store import (
     PRIVATE,
     READER,
     Import,
+    JudgedOutput,
     in_effect,
     read_imports,
     write_import,
@@ -29,7 +30,7 @@ from kvcliff.exchange.secondhand.store import (
 FILE_BYTES = 32 * MIB  # of text; an archive has its own limits
 _ZIP = b"PK\x03\x04"
 
-ImportStatus = Literal["added", "labelled", "known", "reread"]
+ImportStatus = Literal["added", "labelled", "known", "reread", "judged"]
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,10 @@ class Received:
     """A file that has been read and redacted, but not yet stored."""
 
     name: str
-    reading: Reading  # redacted
+    reading: Reading  # with its claims redacted
     content: bytes
     redacted: str | None  # the file's text without its private data; None if it has none
+    judged: Mapping[int, JudgedOutput] = field(default_factory=dict)
 
 
 def _receive(path: Path) -> Received:
@@ -57,9 +59,10 @@ def _receive(path: Path) -> Received:
     reading = formats.read_text(text)
     scrubber = Scrubber(names_in(text) | set(private_values([each.other_columns for each in reading.claims])))
     clean = scrubber.text(text)
+    claims = [scrubber.model(each) for each in reading.claims]
     return Received(
         scrubber.text(one_line(path.name)),
-        Reading(reading.kind, [scrubber.model(each) for each in reading.claims], reading.notices),
+        replace(reading, claims=claims),
         content,
         None if clean == text else clean,
     )
@@ -94,7 +97,8 @@ def _store(folder: Path, file: Received, labels: Mapping[str, str]) -> None:
     """Writes an import under a hash of its content, so that two clones never conflict in git."""
     rows, sha256 = file.reading.claims, hashlib.sha256(file.content).hexdigest()
     read = [row.model_dump(exclude_defaults=True) for row in rows]
-    key = key_of([READER, read, dict(labels), file.name, sha256, file.redacted])
+    judged = [[at, each.model_dump()] for at, each in sorted(file.judged.items())]
+    key = key_of([READER, read, dict(labels), file.name, sha256, file.redacted, *judged])
     stem, suffix = Path(file.name).stem, ".zip" if file.content.startswith(_ZIP) else Path(file.name).suffix
     name = f"{key}-{safe_name(stem)}{suffix if re.fullmatch(r'[.][A-Za-z0-9]{1,8}', suffix) else ''}"
     _keep_original(folder, file, name)
@@ -107,6 +111,7 @@ def _store(folder: Path, file: Received, labels: Mapping[str, str]) -> None:
         labels=dict(sorted(labels.items())),
         rows=rows,
         reader=READER,
+        judged=dict(file.judged),
     )
     write_import(folder, stored)
 
@@ -115,18 +120,20 @@ def keep(folder: Path, file: Received, labels: Mapping[str, str]) -> ImportStatu
     """Stores a file's rows under `folder`, and says what changed.
 
     Equal rows are one import, however the file was saved, unless their labels conflict. The answer is
-    "known" if nothing is new, "labelled" if only labels are, "reread" if this kvcliff reads a stored file
-    differently, and otherwise "added".
+    "known" if nothing is new, "labelled" if only labels are, "judged" if the oracle's word is,
+    "reread" if this kvcliff reads a stored file differently, and otherwise "added".
     """
     sha256 = hashlib.sha256(file.content).hexdigest()
     for known in in_effect(read_imports(folder)):
         same = known.rows == file.reading.claims
         if not same and not (known.sha256 == sha256 and known.reader < READER):
             continue
-        if same and labels.items() <= known.labels.items():
+        is_judged_anew = bool(file.judged.keys() - known.judged.keys())
+        if same and labels.items() <= known.labels.items() and not is_judged_anew:
             return "known"
         if labels.items() <= known.labels.items() or known.labels.items() <= labels.items():
-            _store(folder, file, known.labels | dict(labels))
-            return "labelled" if same else "reread"
+            judged = {**(known.judged if same else {}), **file.judged}
+            _store(folder, replace(file, judged=judged), known.labels | dict(labels))
+            return "reread" if not same else "judged" if is_judged_anew else "labelled"
     _store(folder, file, labels)
     return "added"

@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from kvcliff.core.proof import Verdict
 from kvcliff.exchange.imports.reading import SPEED_ONLY, Unreadable, check_count, claim, quoted
 from kvcliff.exchange.secondhand.degenerate import symptom_of_ids, symptom_of_text
-from kvcliff.exchange.secondhand.store import ImportedClaim
+from kvcliff.exchange.secondhand.store import ImportedClaim, Output
 
 KIND = "llm-runner transcript"
 
@@ -149,6 +149,7 @@ def _claim(run: _Run) -> ImportedClaim:
         prompt_tokens=run.whole("prompt_tokens"),
         tokens_per_s=run.number("speed"),
         text=text or " ".join(map(str, run.token_ids)),
+        output=Output(text) if verdict != "crashed" else None,
     )
 
 

@@ -8,8 +8,9 @@ from pydantic import ValidationError
 
 from kvcliff.config import limits
 from kvcliff.core.errors import KvcliffError
+from kvcliff.core.protocol import storable
 from kvcliff.exchange.secondhand.decoding import without_colour
-from kvcliff.exchange.secondhand.store import ImportedClaim
+from kvcliff.exchange.secondhand.store import ImportedClaim, Output
 
 TEXT_CHARACTERS = 4000  # of a row's output; the original keeps the rest
 SPEED_ONLY = "a speed alone says nothing of correctness"
@@ -41,6 +42,7 @@ class Reading:
     kind: str
     claims: list[ImportedClaim]
     notices: list[str] = field(default_factory=list)  # what was left out
+    outputs: dict[int, Output] = field(default_factory=dict)  # for the oracle, by the claim's place
 
 
 def check_count(results: int) -> None:
@@ -74,9 +76,10 @@ def claim(line: int | None, *, text: str | None = None, **values: Any) -> Import
         if isinstance(value, str):
             room = TEXT_CHARACTERS if key in ("note", "source", "dismissed") else limits.NAME_LENGTH
             values[key] = one_line(value[: 2 * room])[:room].rstrip() or None
-    if text:  # JSON can spell half of a surrogate pair, which UTF-8 cannot store
-        text = text[:TEXT_CHARACTERS].encode(errors="replace").decode()
+    if output := values.pop("output", None):
+        prompt = output.prompt if isinstance(output.prompt, tuple) else storable(output.prompt)
+        values["output"] = output._replace(text=storable(output.text), prompt=prompt)
     try:
-        return ImportedClaim(text=text or None, **values)
+        return ImportedClaim(text=storable((text or "")[:TEXT_CHARACTERS]) or None, **values)
     except ValidationError as error:
         raise invalid(error, line) from None

@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from pydantic import Field
 
 from kvcliff._util.files import write_json
 from kvcliff.config.base import Line, Name
@@ -20,6 +22,14 @@ IMPORT_FORMAT = 1
 READER = 2  # goes up when the same file would be read to other rows
 ORIGINALS = "originals"
 PRIVATE = "private"  # originals that hold private data; git ignores it, and no archive takes it
+
+
+class Output(NamedTuple):
+    """A model's own words in a file, for the oracle to judge."""
+
+    text: str
+    prompt: str | tuple[int, ...] = ""  # its words, its name or its ids, where the file has them
+    is_verbatim: bool = True
 
 
 class ImportedClaim(Claim):
@@ -50,6 +60,37 @@ class ImportedClaim(Claim):
     gpu_failed_buffers: int | None = None
     misread_as: Verdict | None = None  # by an earlier reader
     other_columns: dict[str, str] = {}  # of a table, by their headings in lower case
+    output: Output | None = Field(default=None, exclude=True)  # only from a reader to its `Reading`
+
+
+class JudgedOutput(Frozen):
+    """What the oracle said of a row's output when it was imported."""
+
+    model: str
+    verdict: Verdict
+    reason: str
+    onset: int | None = None
+    symptom: str | None = None
+
+    def applied_to(self, row: ImportedClaim, kind: str) -> ImportedClaim:
+        """A fault outweighs a pass, whichever of the two found it."""
+        said = f"by the oracle of {self.model}, {self.reason}"
+        # These readers had only the look of the text to go by.
+        was_open = row.verdict in {"gate transcript": ("suspect",), "table": ()}.get(kind, ("plausible",))
+        notes = [said, (row.note or "").partition("; ")[2]] if was_open else [row.note, said]
+        changes: dict[str, object] = {"note": "; ".join(filter(None, notes))}
+        if self.verdict == "plausible":
+            changes["verdict"] = "plausible" if was_open or row.verdict is None else row.verdict
+        elif was_open or self.verdict == "corrupt" or row.verdict in (None, *PASSING):
+            changes |= {"verdict": self.verdict, "onset": self.onset, "symptom": row.symptom or self.symptom}
+        return row.model_copy(update=changes)
+
+
+def judged_rows(
+    rows: Sequence[ImportedClaim], judged: Mapping[int, JudgedOutput], kind: str
+) -> list[ImportedClaim]:
+    """A file's rows, with the oracle's word where there is one."""
+    return [judged[at].applied_to(row, kind) if at in judged else row for at, row in enumerate(rows)]
 
 
 def _reads_as_a_pass(typed: str) -> bool:
@@ -88,22 +129,24 @@ class Import(Frozen):
     labels: dict[str, str]  # given on the command line, for what the file does not say
     rows: list[ImportedClaim]
     reader: int = 1
+    judged: dict[int, JudgedOutput] = {}  # by the row's place
 
     def claims(self) -> list[ImportedClaim]:
         """Its rows with their labels, checked again if an earlier kvcliff read them."""
-        rows = self.rows
+        rows = judged_rows(self.rows, self.judged, self.kind)
         if self.reader < READER:
             return [checked_again(row, self.kind).completed(self.labels) for row in rows]
         places = [[row.target] if row.target else list(row.other_columns.values()) for row in rows]
         return [row.completed(each) for row, each in zip(rows, labels_for(places, self.labels), strict=True)]
 
     def replaces(self, other: "Import") -> bool:
-        """Whether this is the same file read better, or the same rows with more labels."""
+        """Whether this is the same file read better, or the same rows with more labels or judgements."""
         if self.reader < READER or not other.labels.items() <= self.labels.items():
             return False
         if self.sha256 == other.sha256 and self.reader != other.reader:
             return self.reader > other.reader
-        return self.labels != other.labels and self.rows == other.rows
+        has_more = self.labels != other.labels or self.judged.keys() > other.judged.keys()
+        return has_more and self.rows == other.rows
 
 
 def _read(path: Path) -> Import:

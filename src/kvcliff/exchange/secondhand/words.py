@@ -114,6 +114,17 @@ def fault_in(output: str) -> Verdict | None:
     return None
 
 
+def is_models_own(output: str) -> bool:
+    """Whether an output column holds the model's words, and no description of them."""
+    count = len(output.split()) if output.isascii() else max(len(output.split()), len(output) // 4)
+    if count < 3 or fault_in(output):
+        return False
+    try:
+        return count > 12 or not (verdict_of(output) or _SYMPTOM.search(output.lower()))
+    except ValueError:
+        return False
+
+
 def is_yes(text: str) -> bool:
     """The answer under a heading such as "exact?"."""
     if re.match(r"(?:no|n|false)\b|0$", text, re.IGNORECASE):

@@ -53,6 +53,7 @@ class Score(OracleAnswer):
     spreads: tuple[float, ...] = ()  # the best logit minus the mean one
     doubts: tuple[float, ...] = ()  # -ln of the best token's probability
     surprises: tuple[float, ...] = ()  # -ln of the chance of drawing a token this unlikely, or more so
+    log_sums: tuple[tuple[float, ...], ...] = ()  # ln of the sum of exp(-gap / T), for T in TEMPERATURES
     next_id: int | None = None  # the oracle's choice after the last token
 
     @classmethod

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -11,11 +12,13 @@ import torch
 from torch import Tensor
 
 from kvcliff.core.errors import KvcliffError
+from kvcliff.core.temperatures import TEMPERATURES
 from kvcliff.models.oracle.architecture import factor_switch
 from kvcliff.models.oracle.loading import with_factors
 from kvcliff.models.oracle.reading import Reader, Text, require_finite
 
 _ROWS = 8  # of logits summarised at a time, so that the temporaries stay in the CPU's cache
+_BIN, _BINS = 1 / 256, 64 * 256  # a histogram of gaps serves every temperature in one pass
 
 Fields = dict[str, Any]
 
@@ -117,6 +120,19 @@ class _LongRopeScorer:
         return max(0, self._switch - len(prompt_ids) + 1)
 
 
+def log_sums(below: Tensor) -> Tensor:
+    """For each row of logits less their best, ln of the softmax's sum at each of `TEMPERATURES`."""
+    bins = below.mul(-1 / _BIN).add_(0.5).clamp_(max=_BINS - 1).int()
+    counts = torch.stack([torch.bincount(row, minlength=_BINS) for row in bins])
+    return (counts.float() @ _bin_weights()).log()
+
+
+@functools.cache
+def _bin_weights() -> Tensor:
+    gaps = torch.arange(_BINS)[:, None] * _BIN
+    return (-gaps / torch.tensor(TEMPERATURES)).clamp(min=-80).exp()
+
+
 def _summarise(logits: Tensor, chosen: Sequence[int], steps: Fields) -> None:
     """Appends to `steps` the figures of each chosen token. `logits` may have rows to spare."""
     for start in range(0, len(chosen), _ROWS):
@@ -131,6 +147,7 @@ def _summarise(logits: Tensor, chosen: Sequence[int], steps: Fields) -> None:
         tail = (weights * (below <= own)).sum(dim=1, keepdim=True)
         second = weights.scatter_(1, best, 0).amax(dim=1, keepdim=True)
         steps["best_ids"] += best.flatten().tolist()
+        steps["log_sums"] += [[round(each, 3) or 0 for each in row] for row in log_sums(below).tolist()]
         for name, digits, values in (
             ("gaps", 5, -own),
             ("margins", 5, (1 - second) / total),

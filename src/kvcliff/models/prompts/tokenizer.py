@@ -56,6 +56,12 @@ class Tokenizer:
         """Renders a conversation by the model's template, as the fields of a `ChatPrompt`."""
         return self._ask_worker({"messages": messages, "then": then}, "make a chat prompt with")
 
+    @property
+    def has_chat_template(self) -> bool:
+        """In any of the places where transformers looks for one."""
+        files = (self._prefix + name for name in ("chat_template.jinja", "chat_template.json"))
+        return any(name in self.origin.files for name in files) or bool(self._settings.get("chat_template"))
+
     @cached_property
     def definition(self) -> Path | None:
         """The path of its tokenizer.json, downloaded if need be. None if it has none."""

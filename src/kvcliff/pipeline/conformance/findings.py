@@ -53,6 +53,8 @@ def of_failure(record: Record, asked: str) -> Violation:
 def of_length(record: Record) -> Iterator[Violation]:
     """Holds the tokens and turns of a run to those that were asked for."""
     asked, got = record.settings, len(record.token_ids)
+    if record.text:  # our count is not the runtime's; the verdict says if it is far too low
+        got = asked.tokens
     if got > asked.tokens:
         yield Violation(
             "too-many-tokens", f"It gave {got} tokens for {asked.tokens}. Give no prompt ids, and stop there."

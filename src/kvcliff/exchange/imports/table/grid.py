@@ -51,8 +51,19 @@ class Grid:
         check_count(self.rows_above + len(self.rows))
 
 
+class _Tidied(str):
+    typed: str  # with its line breaks, which matter in a model's output
+
+
 def _tidy(cell: str) -> str:
-    return " ".join(cell.replace("\u200b", "").split())
+    tidied = _Tidied(" ".join(cell.replace("\u200b", "").split()))
+    tidied.typed = cell
+    return tidied
+
+
+def as_typed(cell: str) -> str:
+    """A cell of a grid, before its white space was tidied."""
+    return cell.typed if isinstance(cell, _Tidied) else cell
 
 
 def _markdown_cells(line: str) -> list[str]:

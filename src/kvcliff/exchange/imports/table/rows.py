@@ -12,10 +12,10 @@ from kvcliff.exchange.imports.reading import Reading, Unreadable, claim, one_lin
 from kvcliff.exchange.imports.table import values as numbers
 from kvcliff.exchange.imports.table import values as units
 from kvcliff.exchange.imports.table.columns import AMOUNTS, COUNTS, columns_of
-from kvcliff.exchange.imports.table.grid import Grid
+from kvcliff.exchange.imports.table.grid import Grid, as_typed
 from kvcliff.exchange.secondhand import words
 from kvcliff.exchange.secondhand.degenerate import symptom_of_text
-from kvcliff.exchange.secondhand.store import ImportedClaim
+from kvcliff.exchange.secondhand.store import ImportedClaim, Output
 
 _UNKNOWN = re.compile(
     r"[-\u2013\u2014?]*|#?n/?a|n\.a\.|nan|null|none|unknown|tbd|not (?:given|known|recorded|measured)", re.I
@@ -39,6 +39,8 @@ _KEYWORDS = {
 class _Row:
     mark: str | None  # the table's decimal mark
     has_verdict_column: bool
+    prompt: str | None = None  # as it was typed
+    keeps_line_breaks: bool = False
     values: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     others: dict[str, str] = field(default_factory=dict)
@@ -100,12 +102,17 @@ class _Row:
         return name in self.values and " " not in cell
 
     def _outcome(self, name: str, cell: str) -> None:
+        is_words = name == "output" and words.is_models_own(cell)
+        if is_words:
+            self.values["output"] = Output(as_typed(cell), self.prompt or "", self.keeps_line_breaks)
         if name == "output" and (symptom := symptom_of_text(cell)):
             self.values |= {"text": cell, "symptom": symptom}
         elif name == "output" and self.has_verdict_column:
             self.values["text"] = cell
             if fault := words.fault_in(cell):
                 self.said[name] = fault
+        elif is_words and self.prompt:
+            self.values["text"] = cell
         elif verdict := words.verdict_of(cell):
             self.values["verdict"] = verdict
             if verdict == "corrupt" and re.search(r"from (?:the )?(?:first token|start)", cell, re.I):
@@ -196,7 +203,10 @@ def read_grid(grid: Grid) -> Reading:
     has_verdict = any(each.name in ("verdict", "status", "check") for each in columns)
     claims, above = [], dict[int, str]()
     for line, cells in grid.rows:
-        row = _Row(mark, has_verdict)
+        prompt = next(
+            (as_typed(cells[each.index]).strip() for each in columns if each.name == "prompt"), None
+        )
+        row = _Row(mark, has_verdict, prompt, grid.delimiter != "|")
         for column in columns:
             cell = cells[column.index]
             try:

@@ -1,0 +1,104 @@
+"""Output that came as text. Its ids are ours and may not be the model's, so it is at best `plausible`."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kvcliff.core.proof import Verdict
+from kvcliff.core.records import Ids, ModelFacts
+from kvcliff.judge import evidence, symptoms
+from kvcliff.judge.gaps import excess_gaps, first_above
+from kvcliff.judge.policy import Policy
+from kvcliff.judge.sampling import COOL, SURELY_SALAD, unlikely_from
+from kvcliff.models.oracle.data import Score
+
+USUAL_TEMPERATURE = 1.0  # the most that an app is taken to use, where nobody says
+
+_SEAM_TOKENS = 3  # a word that was spelt otherwise puts this many of our tokens out of step
+_AFTER_A_SEAM = 0.7  # the oracle then reads other ids than the model did, which acts as this temperature
+_GAP_AFTER_A_SEAM = 2.0
+# A sampler may spell a word in an unlikely way, and no seam shows that. So one token counts for this many
+# nats at most, and each is forgiven a little.
+_MOST, _FORGIVEN = 4.0, 0.2
+_LIKE_SALAD = 6.0
+_SALAD = "hardly a word follows from those before it"
+_SALAD_UP_TO = 1.2  # hotter than this, a healthy model writes salad
+
+
+class TextFinding(NamedTuple):
+    """The verdict on one text."""
+
+    verdict: Verdict
+    reason: str  # a clause
+    onset: int | None = None
+    symptom: str | None = None
+    payouts: Sequence[evidence.Payouts] = ()
+
+
+def examine_text(
+    ids: Ids,
+    rivals: Sequence[Ids],
+    score: Score,
+    temperature: float | None,
+    model: ModelFacts,
+    policy: Policy,
+) -> TextFinding:
+    """`rivals` are the other tokens that each of `ids` could have been. `temperature` is None if unknown."""
+    if temperature is None:
+        as_greedy = examine_text(ids, rivals, score, 0.0, model, policy)
+        if as_greedy.verdict == "plausible":
+            return as_greedy
+        as_sample = examine_text(ids, rivals, score, USUAL_TEMPERATURE, model, policy)
+        if as_sample.verdict != "plausible":
+            return as_sample
+        reason = (
+            f"from token {as_greedy.onset} it is not the model's greedy text, though a sampler could have "
+            "drawn it; its temperature would decide"
+        )
+        return TextFinding("suspect", reason, as_greedy.onset)
+
+    # At a seam the oracle's best token spells the text too, so the model may well have chosen it.
+    seams = [at for at, best in enumerate(score.best_ids) if best in rivals[at]]
+    excused = {at + step for at in seams for step in range(_SEAM_TOKENS)}
+    judged_at = max(temperature, _AFTER_A_SEAM) if seams else temperature
+    paid = [
+        [min(each, 1.0 if at in excused else math.exp(_MOST)) * math.exp(-_FORGIVEN) for each in token]
+        for at, token in enumerate(evidence.payouts(score, judged_at, model))
+    ]
+    unlikely = unlikely_from(ids, score, judged_at, model, policy, paid)
+    doubted = symptoms.salad(score, _LIKE_SALAD) if temperature <= _SALAD_UP_TO else None
+    salad = doubted and (doubted if temperature <= COOL else symptoms.salad(score, SURELY_SALAD))
+    how = f"at temperature {temperature:g}" if temperature else "greedily"
+    if salad:
+        onset = salad.start if unlikely is None else min(salad.start, unlikely)
+        return TextFinding("corrupt", f"from token {onset} {_SALAD}", onset, salad.symptom)
+    if unlikely is not None:
+        return TextFinding(
+            "corrupt", f"from token {unlikely} the text is too unlikely to have been written {how}", unlikely
+        )
+    if len(score.gaps) < len(ids):
+        reason = f"the oracle cannot read past token {len(score.gaps)}, the end of its context or vocabulary"
+        return TextFinding("suspect", reason)
+    if doubted:
+        reason = f"from token {doubted.start} {_SALAD} for a while; a longer text would decide"
+        return TextFinding("suspect", reason, doubted.start)
+    if not temperature and (stray := _first_stray(score, seams, excused, model, policy)) is not None:
+        reason = (
+            f"token {stray} lies {score.gaps[stray]:.3g} below the oracle's best logit, which a fault "
+            "or an edit of the text can cause; the token ids would decide"
+        )
+        return TextFinding("suspect", reason, stray)
+    return TextFinding("plausible", f"the model could have written this text {how}", payouts=paid)
+
+
+def _first_stray(
+    score: Score, seams: Sequence[int], excused: set[int], model: ModelFacts, policy: Policy
+) -> int | None:
+    """The first token that greedy decoding, rounding and another spelling cannot explain."""
+    limit = policy.limits(model.precision).max_gap
+    first_seam = min(seams, default=len(score.gaps))
+    over = [
+        0.0 if at in excused else gap - limit - _GAP_AFTER_A_SEAM * (at > first_seam)
+        for at, gap in enumerate(excess_gaps(score, model.precision))
+    ]
+    return first_above(over, 0.0)

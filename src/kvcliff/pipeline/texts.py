@@ -1,0 +1,212 @@
+"""Judging text that no run of this study made: pasted, or imported. Nothing of the text is stored."""
+
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from kvcliff.config import limits
+from kvcliff.config.messages import suggestion
+from kvcliff.core.errors import KvcliffError
+from kvcliff.core.project import Project
+from kvcliff.core.protocol import storable
+from kvcliff.core.records import Cell, Ids, Settings
+from kvcliff.exchange.secondhand.decoding import decode, without_colour
+from kvcliff.judge.text import TextFinding, examine_text
+from kvcliff.models.oracle.data import Score
+from kvcliff.models.oracle.jobs import Wanted, compute
+from kvcliff.models.oracle.store import OracleStore, score_name
+from kvcliff.models.prompts.chat import ChatPrompt
+from kvcliff.models.prompts.spelling import TRIMMED, ids_of, rivals_of
+from kvcliff.models.prompts.tokenizer import load_definition
+from kvcliff.pipeline.answers import TextVerdict
+from kvcliff.pipeline.planner import Planner
+from kvcliff.report.escape import for_terminal
+
+_BEST_FIRST = ("plausible", "suspect", "corrupt")
+_SHOWN_TOKENS = 16
+_OPENING_TOKENS = 4  # enough to tell which white space a text has lost
+
+
+class Opening(NamedTuple):
+    """One reading of a prompt."""
+
+    ids: Ids
+    end_ids: Ids = ()  # of a chat
+    note: str = ""  # for the reason, where the prompt has several readings
+
+
+class Text(NamedTuple):
+    """An output, with each prompt that it may have followed. The reading that fits best is believed."""
+
+    openings: Sequence[Opening]
+    words: str
+    temperature: float | None
+
+
+class Judged(NamedTuple):
+    """The verdict on a text, and the ids that it was read as."""
+
+    finding: TextFinding
+    ids: Ids
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Unstored(Project):
+    folder: Path
+
+    @property
+    def oracle(self) -> Path:
+        return self.folder
+
+
+class TextJudge:
+    """Judges texts with one model's oracle."""
+
+    def __init__(self, planner: Planner, model: str) -> None:
+        self._planner, self._name, self._model = planner, model, planner.model(model)
+        tokenizer = planner.tokenizer(model)
+        if self._model.oracle is None:
+            raise KvcliffError(
+                f"Only weights can judge a text, and model {model} has a published oracle. "
+                f"Run `kvcliff setup oracle --model {model}`."
+            )
+        if not (tokenizer and tokenizer.definition):
+            raise KvcliffError(
+                f"Model {model} has no tokenizer.json to read a text with. Add one to its `source`."
+            )
+        self._oracle, self._tokenizer = self._model.oracle, tokenizer
+        self._speller = load_definition(tokenizer.definition)
+        self._scores: dict[tuple[Ids, Ids], Score] = {}
+
+    def named(self, prompt: str) -> list[Opening]:
+        """A prompt of the config."""
+        if prompt not in (known := self._planner.prompt_specs):
+            raise KvcliffError(f"There is no prompt {prompt!r} in the config. {suggestion(prompt, known)}")
+        cell = Cell(model=self._name, target="", prompt=prompt, settings=Settings(capacity=1, tokens=1))
+        chat = self._planner.chat(cell)
+        return [Opening(self._planner.prompt_ids(cell), chat.end_ids if chat else ())]
+
+    def worded(self, words: str) -> list[Opening]:
+        """Bare words do not say whether the app put them in the chat template, so both are tried."""
+        if not (ids := tuple(self._tokenizer.prompt(words))):
+            raise KvcliffError("The prompt gives no tokens. Give the words that the model was asked.")
+        if not self._tokenizer.has_chat_template:
+            return [Opening(ids)]
+        chat = ChatPrompt.model_validate(self._tokenizer.chat([{"role": "user", "content": words}], []))
+        return [
+            Opening(ids),
+            Opening(chat.ids, chat.end_ids, ", with the prompt in the model's chat template"),
+        ]
+
+    def judge(self, texts: Sequence[Text]) -> list[Judged]:
+        """In the order of `texts`."""
+        spellings = [[self._spellings(each, text.words) for each in text.openings] for text in texts]
+        places = [
+            (each, ways)
+            for text, own in zip(texts, spellings, strict=True)
+            for each, ways in zip(text.openings, own, strict=True)
+        ]
+        # The likeliest spelling is nearly always the first, so the oracle seldom loads twice.
+        starts = [(each.ids, ids[:_OPENING_TOKENS]) for each, ways in places for ids in ways]
+        self._score([*starts, *((each.ids, ways[0]) for each, ways in places)])
+        chosen = [
+            [
+                (each, min(ways, key=lambda ids: self._cost(each, ids)))
+                for each, ways in zip(text.openings, own, strict=True)
+            ]
+            for text, own in zip(texts, spellings, strict=True)
+        ]
+        self._score([(each.ids, ids) for readings in chosen for each, ids in readings])
+        return [
+            min((self._judged(*reading, text) for reading in readings), key=_merit)
+            for text, readings in zip(texts, chosen, strict=True)
+        ]
+
+    def spelt(self, ids: Ids) -> str:
+        """The text of some ids."""
+        return str(self._speller.decode(ids))
+
+    def _spellings(self, opening: Opening, words: str) -> list[Ids]:
+        """The text's ids, with each kind of white space that it may have lost at its start."""
+        prompt = self._speller.decode(opening.ids)
+        words = words.replace("\r\n", "\n").rstrip()
+        if not opening.end_ids and words.startswith(prompt) and words != prompt:  # many programs echo it
+            words = words.removeprefix(prompt)
+        spaces = (
+            ["", *TRIMMED] if opening.end_ids or prompt[-1:].isspace() else [*TRIMMED[:1], "", *TRIMMED[1:]]
+        )
+        ways = [ids_of(self._speller, space + words) for space in ([""] if words[:1].isspace() else spaces)]
+        if not words or not all(ways):
+            raise KvcliffError("The text is empty. Give the model's output.")
+        ends = [
+            next((at + 1 for at, each in enumerate(ids) if each in opening.end_ids), None) for ids in ways
+        ]
+        return list(dict.fromkeys(ids[:end] for ids, end in zip(ways, ends, strict=True)))
+
+    def _cost(self, opening: Opening, ids: Ids) -> float:
+        return sum(self._scores[opening.ids, ids[:_OPENING_TOKENS]].gaps)
+
+    def _judged(self, opening: Opening, ids: Ids, text: Text) -> Judged:
+        facts = self._model.facts
+        score = self._scores[opening.ids, ids].under(facts.rope_factors, len(opening.ids) + len(ids))
+        rivals = rivals_of(self._speller, self._speller.decode(ids), ids)
+        finding = examine_text(ids, rivals, score, text.temperature, facts, self._planner.config.judge)
+        return Judged(finding._replace(reason=finding.reason + opening.note), ids)
+
+    def _score(self, passages: Sequence[tuple[Ids, Ids]]) -> None:
+        missing = set(passages) - self._scores.keys()
+        with tempfile.TemporaryDirectory() as folder:
+            project = _Unstored(**vars(self._planner.project), folder=Path(folder))
+            compute(project, self._oracle, Wanted(scores=missing), here=True)
+            store = OracleStore(project.oracle)
+            for passage in missing:
+                score = store.get(Score, self._oracle.source.id, score_name(*passage), None)
+                assert score
+                self._scores[passage] = score
+
+
+def read_output(path: Path) -> str:
+    """The text in a file, or for `-` in standard input, however it was saved."""
+    try:
+        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as stream:
+            content = stream.read(limits.MIB + 1)
+    except OSError as error:
+        raise KvcliffError(
+            f"Cannot read {path}: {error.strerror}. --text takes a file, or - for standard input."
+        ) from None
+    if len(content) > limits.MIB:
+        raise KvcliffError(f"{path} is over the limit of 1 MiB. Give one output of the model.")
+    return without_colour(decode(content))
+
+
+def verdict_on(
+    planner: Planner,
+    model: str,
+    prompt: str | None,
+    prompt_text: str | None,
+    words: str,
+    temperature: float | None,
+) -> TextVerdict:
+    """The answer of `kvcliff judge`."""
+    if not 0 <= (temperature or 0) <= 100:
+        raise KvcliffError(f"--temperature must be from 0 to 100, not {temperature}.")
+    judge = TextJudge(planner, model)
+    openings = judge.named(prompt) if prompt else judge.worded(storable(prompt_text or ""))
+    ((finding, ids),) = judge.judge([Text(openings, storable(words), temperature)])
+    reason = f"{finding.reason[0].upper()}{finding.reason[1:]}."
+    lines = [f"{finding.verdict}: {reason}"]
+    if finding.onset is not None:
+        lines.append(f"From there it reads: {judge.spelt(ids[finding.onset :][:_SHOWN_TOKENS])!r}")
+    return TextVerdict.model_validate(
+        {"verdict": finding.verdict, "reason": reason, "onset": finding.onset, "symptom": finding.symptom}
+        | {"tokens": len(ids), "model": model, "exit_code": int(finding.verdict != "plausible")}
+        | {"text": "\n".join(map(for_terminal, lines))}
+    )
+
+
+def _merit(judged: Judged) -> tuple[int, int]:
+    """Of two readings that both fail, the one that holds for longer is the likelier."""
+    return _BEST_FIRST.index(judged.finding.verdict), -(judged.finding.onset or 0)

@@ -1,0 +1,113 @@
+import csv
+import json
+import random
+import sys
+
+import pytest
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+import kvcliff
+from kvcliff.core.records import ModelFacts
+from kvcliff.judge.policy import Policy
+from kvcliff.judge.text import examine_text
+from kvcliff.models.oracle.data import Score
+from kvcliff.models.prompts.spelling import ids_of, rivals_of
+from support import tiny
+
+# Gives the text of the file that is named after the cell's capacity.
+SPEAKER = """
+from kvcliff import serve
+serve(
+    lambda keys: dict(device="d", os_build="1", compiler="", runtime="r"),
+    lambda keys, cell: dict(text=open(f"{cell['capacity']}.txt").read(), bound_capacity=cell["capacity"]),
+)
+"""
+
+
+def words(ids):
+    return " ".join(f"w{each}" for each in ids)
+
+
+@pytest.fixture
+def texts(study, tiny_llama):
+    """The tiny model's own answer, one that turns to salad at token 8, and one with a wrong last word."""
+    answer = tiny.answer(tiny_llama)[:32]
+    salad = random.Random(1).choices(range(tiny.VOCABULARY), k=24)
+    made = {
+        "good": words(answer),
+        "salad": words(answer[:8] + salad),
+        "edited": words(answer[:31] + salad[:1]),
+    }
+    made["short"] = words(answer[:9])
+    (study.root / "speaker.py").write_text(SPEAKER)
+    for capacity, (name, text) in enumerate(made.items(), 64):
+        for stem in (name, capacity):
+            (study.root / f"{stem}.txt").write_text(f"{text}\n")
+    study.write(
+        {
+            "models": {"m": {"source": {"dir": str(tiny_llama)}, "precision": "fp32"}},
+            "prompts": {"p": {"text": tiny.WORDS}},
+            "targets": {"t": {"runner": "command", "command": [sys.executable, "speaker.py"]}},
+            "matrix": [
+                {"model": "m", "target": "t", "prompt": "p", "capacity": [64, 65, 66, 67], "tokens": 32}
+            ],
+        }
+    )
+    return made
+
+
+@pytest.mark.slow
+def test_pasted_text(study, texts):
+    def judge(name, *options):
+        done = study.kvcliff("judge", "--text", f"{name}.txt", "--json", *options, ok=None)
+        answer = json.loads(done.stdout)
+        return answer["verdict"], answer["onset"], done.returncode
+
+    assert judge("good", "--model", "m", "--prompt", "p") == ("plausible", None, 0)
+    assert judge("edited", "--prompt-text", tiny.WORDS, "--temperature", "0") == ("suspect", 31, 1)
+    for temperature in ([], ["--temperature", "0"], ["--temperature", "1"]):
+        assert judge("salad", *temperature) == ("corrupt", 8, 1)
+    assert kvcliff.Study(study.root).judge(text=f"{tiny.WORDS} {texts['good']}").tokens == 32  # with an echo
+    assert not list(study.root.glob("results/oracle/*/*"))
+    (study.root / "empty.txt").write_text(" \n")
+    assert "is empty" in study.kvcliff("judge", "--text", "empty.txt", ok=False).stderr
+    assert "takes a file" in study.kvcliff("judge", "--text", "some words", ok=False).stderr
+
+
+@pytest.mark.slow
+def test_a_runner_that_gives_text(study, texts):
+    study.measure()
+    assert study.verdicts() == {64: "plausible", 65: "corrupt", 66: "suspect", 67: "truncated"}
+    assert {each["text"].strip() for each in study.records()} == set(texts.values())
+
+
+@pytest.mark.slow
+def test_imported_outputs_are_judged_once_their_model_is_known(study, texts):
+    with (study.root / "field.csv").open("w", newline="") as stream:
+        csv.writer(stream).writerows(
+            [["prompt", "output"], [tiny.WORDS, texts["good"]], ["p", texts["salad"]]]
+        )
+    assert "--model" in study.kvcliff("import", "field.csv").stdout
+    assert [row["verdict"] for row in study.rows()] == ["", ""]
+    study.kvcliff("import", "field.csv", "--model", "m")
+    assert "already imported" in study.kvcliff("import", "field.csv", "--model", "m").stdout
+    found = [
+        [row[name] for name in ("verdict", "onset", "evidence", "proves_health")] for row in study.rows()
+    ]
+    assert found == [["plausible", "", "imported", "false"], ["corrupt", "8", "imported", "false"]]
+
+
+def test_a_word_that_the_model_spelt_with_other_tokens_is_no_fault():
+    vocabulary = {piece: at for at, piece in enumerate(["▁", "a", "b", "\n", "0", "▁a", "▁ab"])}
+    tokenizer = Tokenizer(models.BPE(vocabulary, [("▁", "a"), ("▁a", "b")]))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    ids = ids_of(tokenizer, "b ab b")
+    assert ids == (2, 6, 0, 2)  # with no space before a continuation
+
+    def verdict(best):
+        score = Score(best_ids=(2, best, 0, 2), gaps=(0, 9, 0, 0), margins=(0.9,) * 4)
+        score = score.model_copy(update={"log_sums": ((0.0,) * 12,) * 4})
+        facts = ModelFacts(bundle_id="b", precision="fp32", vocab_size=7)
+        return examine_text(ids, rivals_of(tokenizer, "b ab b", ids), score, 0.0, facts, Policy()).verdict
+
+    assert (verdict(vocabulary["▁a"]), verdict(vocabulary["0"])) == ("plausible", "suspect")
