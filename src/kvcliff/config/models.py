@@ -18,11 +18,14 @@ class Location(Section):
     path: Line | None = None  # a folder inside the repository
     dir: Line | None = None
     probe: SyntheticShape | None = None
+    twin: "Location | None" = None  # that model's architecture, shrunk, with random weights
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
-        if [self.repo, self.dir, self.probe].count(None) != 2:
-            raise ValueError("give exactly one of `repo`, `dir` and `probe`")
+        if [self.repo, self.dir, self.probe, self.twin].count(None) != 3:
+            raise ValueError("give exactly one of `repo`, `dir`, `probe` and `twin`")
+        if self.twin and self.twin.is_generated:
+            raise ValueError("`twin` takes the `repo` or `dir` of a real model")
         if not self.repo and (self.revision or self.path):
             raise ValueError("`revision` and `path` go with `repo`")
         return self
@@ -124,6 +127,7 @@ class Model(Section):
             raise ValueError(
                 "`rope_factors` needs the source's weights: remove it, or the published `oracle`"
             )
-        if self.trust_remote_code and self.source and self.source.repo and not self.source.revision:
+        code = self.source and (self.source.twin or self.source)
+        if self.trust_remote_code and code and code.repo and not code.revision:
             raise ValueError("`trust_remote_code` needs a `revision` in `source`: the commit that you read")
         return self

@@ -22,6 +22,7 @@ from kvcliff.models.oracle.jobs import Oracle
 from kvcliff.models.pins.language_bundle import language_of
 from kvcliff.models.pins.origin import Origin
 from kvcliff.models.pins.resolve import resolve
+from kvcliff.models.twin.folder import twin_location
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ def _source(project: Project, spec: Model, *, needed: bool, online: bool) -> Ori
     if spec.source is None:
         return None
     try:
-        source = resolve(project, spec.source, "source", online=online)
+        location = twin_location(project, spec, online=online) if spec.source.twin else spec.source
+        source = resolve(project, location, "source", online=online)
     except KvcliffError:
         if needed:
             raise

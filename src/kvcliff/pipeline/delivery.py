@@ -1,5 +1,7 @@
 """Gives each model of the matrix the bundle that its targets load, where the config names none."""
 
+from collections.abc import Container
+
 from kvcliff.config.models import Model
 from kvcliff.config.schema import Config
 from kvcliff.models.forms.choice import delivered
@@ -22,12 +24,29 @@ def with_deliveries(config: Config) -> Config:
             if form == model or not sent_to:
                 continue
             alike = [other for other, _ in forms if _word(other) == _word(form)]
-            variant = f"{name}-{_word(form) if len(alike) == 1 else min(targets)}"
-            while variant in models:
-                variant += "+"
+            variant = _unused(f"{name}-{_word(form) if len(alike) == 1 else min(targets)}", models)
             models[variant] = form.model_copy(update={"variant_of": name})
             matrix = [part for block in matrix for part in split_block(block, name, variant, targets)]
     return config.model_copy(update={"models": models, "matrix": matrix})
+
+
+def named_form(config: Config, name: str, form: Model) -> tuple[str, Model]:
+    """The planned model that is this form of model `name`, or else a new variant."""
+
+    def bundle_of(model: Model) -> object:
+        return model.bundle and model.bundle.model_dump(exclude={"pad"})  # which planning fills in
+
+    for other, model in config.models.items():
+        is_kin = name in (other, model.variant_of) and model.source == form.source
+        if is_kin and bundle_of(model) == bundle_of(form) and other.startswith(name):
+            return other, model
+    return _unused(f"{name}-{_word(form)}", config.models), form.model_copy(update={"variant_of": name})
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "+"
+    return name
 
 
 def _forms(model: Model, config: Config, targets: set[str]) -> list[tuple[Model, set[str]]]:
@@ -38,4 +57,4 @@ def _forms(model: Model, config: Config, targets: set[str]) -> list[tuple[Model,
 
 
 def _word(model: Model) -> str | None:
-    return (model.bundle.convert or model.bundle.export) if model.bundle else None
+    return (model.bundle.convert or model.bundle.export) if model.bundle else "folder"

@@ -66,6 +66,10 @@ class Lab:
         """The model, pinned."""
         return self._planner.model(name)
 
+    def name_on(self, model: str, target: str) -> str:
+        """What the model is called in the form that the target loads."""
+        return self._planner.name_on(model, target)
+
     def prompt_ids(self, cell: Cell) -> tuple[int, ...]:
         """The cell's prompt, as the runner gets it."""
         return self._planner.prompt_ids(cell)

@@ -18,7 +18,7 @@ from kvcliff.models.prompts.chat import chat_prompt
 from kvcliff.models.prompts.resolve import prompt_ids
 from kvcliff.models.prompts.tokenizer import Tokenizer
 from kvcliff.models.resolve import ResolvedModel, resolve_model
-from kvcliff.pipeline.delivery import with_deliveries
+from kvcliff.pipeline.delivery import named_form, with_deliveries
 from kvcliff.pipeline.first_seen import FirstSeen
 from kvcliff.pipeline.padding import pad_for_apple
 from kvcliff.pipeline.probing import TargetState
@@ -82,6 +82,15 @@ class Planner:
             self.models[name] = model
         return self.models[name]
 
+    def name_on(self, model: str, target: str) -> str:
+        """The name of the model in the form that the target loads, for a command that pairs the two."""
+        written = self._as_written.get(model)
+        if not written or written.bundle or target not in self.config.targets:
+            return model
+        name, form = named_form(self.config, model, delivered(written, self.config.targets[target]))
+        self.config.models[name] = self.model_specs[name] = form
+        return name
+
     def tokenizer(self, name: str) -> Tokenizer | None:
         """The model's tokenizer, if it has one that loads."""
         if name not in self._tokenizers:
@@ -118,7 +127,6 @@ class Planner:
             _require("target", cell.target, self.config.targets)
             _require("prompt", cell.prompt, self.prompt_specs)
             self._check_fits(cell)
-            self._check_form(cell)
         self._probe({cell.target for cell in cells})
         for cell in cells:  # now that it is known which runners can overflow, and before any download
             self._check_fits(cell)
@@ -147,18 +155,6 @@ class Planner:
         """As far as can be told without the model."""
         known = len(self.prompt_specs[cell.prompt].ids or [0])
         _check_fits(cell, max(known, cell.settings.fill), None, self._may_overflow(cell.target))
-
-    def _check_form(self, cell: Cell) -> None:
-        """A command may ask for a model on a target that loads another form than the matrix gave it."""
-        written, planned = self._as_written.get(cell.model), self.config.models.get(cell.model)
-        if not written or not planned or written.bundle or self.model_specs[cell.model] != planned:
-            return
-        wanted, has = delivered(written, self.config.targets[cell.target]).bundle, planned.bundle
-        if (wanted and wanted.model_dump(exclude={"pad"})) != (has and has.model_dump(exclude={"pad"})):
-            raise KvcliffError(
-                f"Target {cell.target} loads model {cell.model} in a form of its own. Send the model there "
-                "in the matrix, and use the name that `kvcliff plan` shows for it."
-            )
 
     def _may_overflow(self, name: str) -> bool:
         """A target that has not answered has the benefit of the doubt. Core AI's cache never shifts."""

@@ -1,0 +1,108 @@
+"""Which keys of a config.json make a model small, and leave how it uses its cache. Standard library only.
+
+The head size, windows, rotary scheme, context and kinds of layer stay. Keys are known by the names that
+families share, so a family that is newer than this file often shrinks too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+Config = Mapping[str, Any]
+
+_LAYERS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
+_WIDTH = ("hidden_size", "n_embd", "d_model", "word_embed_proj_dim", "block_dim", "conv_dim", "conv_dim_out")
+_HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads")
+_KV_HEADS = ("num_key_value_heads", "num_kv_heads")
+_MLP = ("n_inner", "ffn_dim", "ffn_hidden_size", "block_ff_dim", "lru_width")
+_EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
+_CHOSEN_EXPERTS = ("num_experts_per_tok", "experts_per_token", "top_k_experts", "moe_k")
+_LAYER_NUMBERS = ("full_attn_idxs", "attn_layer_indices", "mlp_only_layers", "moe_layers", "hybrid_layer_ids")
+_PERIODS = (
+    "full_attention_interval",
+    "attn_layer_period",
+    "sliding_window_pattern",
+    "no_rope_layer_interval",
+)
+_FEW_LAYERS, _FEW_EXPERTS, _NARROW, _MLP_WIDTH = 2, 4, 128, 256
+
+
+def shrunk(config: Config) -> dict[str, Any]:
+    """The keys to change in a language model's whole config, defaults included."""
+    changes = _fewer_layers(config) | _narrower(config)
+    # With every expert at work, rounding cannot tip a near tie between two and so change the output.
+    experts = min(_FEW_EXPERTS, _number(config, _EXPERTS))
+    changes |= _set(config, _EXPERTS + _CHOSEN_EXPERTS, experts) | _set(config, ("n_group", "topk_group"), 1)
+    return changes
+
+
+def _number(config: Config, names: tuple[str, ...]) -> int:
+    return next((config[name] for name in names if type(config.get(name)) is int), 0)
+
+
+def _set(config: Config, names: tuple[str, ...], value: int) -> dict[str, int]:
+    return {name: value for name in names if type(config.get(name)) is int and config[name] > 0}
+
+
+def _fewer_layers(config: Config) -> dict[str, Any]:
+    """The fewest first layers among which every kind occurs."""
+    per_layer = {name: value for name, value in config.items() if isinstance(value, (list, str))}
+    layers = _number(config, _LAYERS) or len(config.get("layers_block_type") or ())
+    numbered: dict[str, Any] = {name: per_layer.pop(name) for name in _LAYER_NUMBERS if name in per_layer}
+    per_layer = {
+        name: value
+        for name, value in per_layer.items()
+        if len(value) == layers and any(word in name for word in ("layer", "pattern", "types"))
+    }
+    needs = [_FEW_LAYERS, _number(config, ("first_k_dense_replace",)) + 1]
+    needs += [len(config.get("block_types") or ())]  # a pattern that repeats
+    needs += [_number(config, (name,)) for name in _PERIODS]
+    needs += [value.index(kind) + 1 for value in per_layer.values() for kind in value]
+    needs += [min(numbers) + 1 for numbers in numbered.values() if numbers]
+    kept = layers if config.get("num_kv_shared_layers") else min(layers, max(needs))
+    return {
+        **_set(config, _LAYERS, kept),
+        **{name: value[:kept] for name, value in per_layer.items()},
+        **{name: [each for each in numbers if each < kept] for name, numbers in numbered.items()},
+    }
+
+
+def _narrower(config: Config) -> dict[str, Any]:
+    is_mamba = "state_size" in config and "num_attention_heads" not in config
+    heads = 0 if is_mamba else _number(config, _HEADS)
+    changes: dict[str, Any] = {}
+    width = _NARROW
+    if heads:
+        head_dim = _number(config, ("head_dim",)) or _number(config, _WIDTH) // heads
+        kv_heads = _number(config, _KV_HEADS) or heads
+        group = 2 if kv_heads < heads else 1
+        kv_heads = 1 if kv_heads == 1 or group * head_dim > _NARROW else 2
+        heads = max(2, group * kv_heads)
+        width = heads * head_dim
+        changes = _set(config, _HEADS, heads) | _set(config, _KV_HEADS, heads // group)
+        if "attention_multiplier" in config:  # Granite's would leave random weights no slot to prefer
+            changes["attention_multiplier"] = head_dim**-0.5
+    changes |= _set(config, _WIDTH, width)
+    mlp = (*_MLP, *(name for name in config if "intermediate_size" in name))
+    changes |= _set(config, mlp, 2 * width if is_mamba else _MLP_WIDTH) | _set(config, ("lru_width",), width)
+    changes |= _set(config, ("q_lora_rank",), _NARROW)
+    if isinstance(config.get("intermediate_size"), list):
+        changes["intermediate_size"] = _MLP_WIDTH
+    return changes | _fewer_recurrent_heads(config, width)
+
+
+def _fewer_recurrent_heads(config: Config, width: int) -> dict[str, Any]:
+    """Mamba's heads must fill its inner width. Those of linear attention only need to be few."""
+    inner = width * (_number(config, ("mamba_expand", "expand")) or 2)
+    changes = _set(config, ("mamba_d_ssm",), inner) | _set(config, ("mamba_n_groups", "n_groups"), 1)
+    if "num_attention_heads" not in config and "head_dim" in config and "num_heads" in config:
+        changes["num_heads"] = inner // config["head_dim"]
+    if size := _number(config, ("mamba_d_head", "mamba_head_dim", "mamba_headdim")):
+        changes |= _set(config, ("mamba_n_heads", "mamba_num_heads", "n_mamba_heads"), max(1, inner // size))
+    if keys := _number(config, ("linear_num_key_heads",)):
+        changes |= {
+            "linear_num_key_heads": 1,
+            "linear_num_value_heads": min(2, config["linear_num_value_heads"] // keys),
+        }
+    return changes
