@@ -54,7 +54,7 @@ def test_no_bettor_gains_from_a_healthy_sampler_however_it_cuts_the_tail(tempera
 
 
 def test_a_mild_late_fault_shows_only_in_several_repeats():
-    faulty = samples(16, 0.95)
+    faulty = samples(16, 0.88)
     assert {cell(each).verdict for each in faulty} == {"plausible"}
     together = cell(*faulty)
     assert (together.verdict, together.shows_fault, together.proves_health) == ("corrupt", True, False)
