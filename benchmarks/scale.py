@@ -126,6 +126,26 @@ def idle_runs(scratch: Path) -> list[bool]:
     return met
 
 
+def adding_a_cell(scratch: Path) -> list[bool]:
+    study = new_study(scratch / "growing", 1000)
+    subprocess.run([sys.executable, __file__, study, "20"], check=True)
+    first = snakemake(study)
+    pairs = []
+    for capacity in range(10_000, 10_003):
+        idle = snakemake(study)
+        config = json.loads((study / "config.yaml").read_text())
+        config["matrix"][0]["capacity"].append(capacity)
+        (study / "config.yaml").write_text(json.dumps(config))
+        pairs.append((idle, snakemake(study)))
+    idle_s, added_s = (statistics.median(cost.seconds for cost in side) for side in zip(*pairs, strict=True))
+    report("20,000 records: the first run in a clone, s", first.seconds)
+    return [
+        report("20,000 records: the first run in a clone, MB", first.megabytes, 400),
+        report(f"20,000 records: one more cell / nothing to do ({idle_s:.2f} s)", added_s / idle_s, 3),
+        report("20,000 records: one more cell, MB", max(cost.megabytes for _, cost in pairs), 400),
+    ]
+
+
 def running_cells(scratch: Path) -> list[bool]:
     per_cell = {}
     for cells in (30, 300):
@@ -141,7 +161,7 @@ def running_cells(scratch: Path) -> list[bool]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        met = [*idle_runs(Path(scratch)), *running_cells(Path(scratch))]
+        met = [*idle_runs(Path(scratch)), *adding_a_cell(Path(scratch)), *running_cells(Path(scratch))]
     sys.exit(0 if all(met) else 1)
 
 

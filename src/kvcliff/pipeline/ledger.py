@@ -86,10 +86,15 @@ class Ledger:
         """All records, oldest first, or those in the files of these relative `names`."""
         names = list(listing(self.folder) if names is None else names)
         files = (name for name in names if name.endswith(".json"))
+        return self.in_order((read_record(self.folder / name) for name in files), names)
+
+    def in_order(self, records: Iterable[Record], names: Iterable[str]) -> list[Record]:
+        """Oldest first, with the dismissals among the file `names`."""
         # A file that was copied holds the same attempt, which must not count twice.
-        by_id = {record.run_id: record for record in (read_record(self.folder / name) for name in files)}
-        records = self.with_dismissals(by_id.values(), names)
-        return sorted(records, key=lambda record: (record.started, record.run_id))
+        by_id = {record.run_id: record for record in records}
+        return sorted(
+            self.with_dismissals(by_id.values(), names), key=lambda each: (each.started, each.run_id)
+        )
 
     def records_of(self, runs: Iterable[tuple[str, str]]) -> list[Record]:
         """The records of these runs, each given as its target and run key."""

@@ -20,6 +20,7 @@ from kvcliff.pipeline.cases import published_references, wanted_from
 from kvcliff.pipeline.freshness import Summary, fingerprint, stamp
 from kvcliff.pipeline.ledger import Ledger
 from kvcliff.pipeline.problems import problems_of
+from kvcliff.pipeline.record_cache import all_records
 from kvcliff.pipeline.run_logs import INDEX_NAME
 from kvcliff.pipeline.snapshot import Snapshot, read_snapshot
 from kvcliff.pipeline.tabulate import tabulate
@@ -39,7 +40,7 @@ def table_of(project: Project, snapshot: Snapshot, records: Sequence[Record] | N
         {name: target.facts.bandwidth_gb_s for name, target in snapshot.targets.items()},
         snapshot.policy,
     )
-    records = Ledger(project.ledger).records() if records is None else records
+    records = all_records(project) if records is None else records
     return tabulate(snapshot, records, OracleStore(project.oracle), claims)
 
 
@@ -99,7 +100,7 @@ def publish(project: Project, snapshot: Snapshot) -> Summary:
         keep_published_oracles(project, snapshot)
         ledger_files = listing(project.ledger)
         inputs = fingerprint(project, snapshot, ledger_files)
-        table = table_of(project, snapshot, Ledger(project.ledger).records(ledger_files))
+        table = table_of(project, snapshot, all_records(project, ledger_files))
         keep_questions_of_older_answers(project, table)
         gates = gate_files(project, snapshot, table)
         files = {
@@ -109,8 +110,9 @@ def publish(project: Project, snapshot: Snapshot) -> Summary:
         }
         write_once(project.results / ".gitattributes", _MERGE_RULES)
         remove_other_answers(project, files)
-        for name, text in files.items():
-            write_atomic(project.results / name, text.encode(errors="replace"))
+        for name in files:  # each is let go of at once, as they can be tens of megabytes
+            write_atomic(project.results / name, files[name].encode(errors="replace"))
+            files[name] = ""
         keep_token_text(project, table)
         write_atomic(project.results / "report.html", report_of(project, table))
         where = "Written to results/verdicts.csv, with verdicts.json, verdicts.md and report.html beside it."

@@ -14,6 +14,7 @@ from kvcliff.pipeline.freshness import fingerprint, summary_if_fresh
 from kvcliff.pipeline.ledger import Ledger
 from kvcliff.pipeline.plan import pending, runs_of
 from kvcliff.pipeline.planner import Planner
+from kvcliff.pipeline.record_cache import all_records
 from kvcliff.pipeline.workflow.adapter import Past
 from kvcliff.pipeline.workflow.batch import Batch, Job
 from kvcliff.pipeline.workflow.schedule import jobs_for, run_job_id
@@ -30,7 +31,7 @@ def lay_out_whole_study(planner: Planner, batch: Batch) -> tuple[list[Job], list
     """Adds every job to the batch, with a receipt if done. Gives them, the published files and the past."""
     project, ledger = planner.project, Ledger(planner.project.ledger)
     snapshot, due_runs, files = pending(planner)
-    records, runs = ledger.records(files), list(runs_of(snapshot))
+    records, runs = all_records(project, files), list(runs_of(snapshot))
     is_fresh = not due_runs and summary_if_fresh(project, fingerprint(project, snapshot, files))
     due = set() if is_fresh else {job.id for job in jobs_for(planner, snapshot, due_runs, records)}
     jobs = jobs_for(planner, snapshot, runs, records, finished_too=True)

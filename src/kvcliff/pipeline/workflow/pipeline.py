@@ -19,7 +19,7 @@ from kvcliff.core.errors import KvcliffError, is_disk_full, reported_plainly
 from kvcliff.core.project import Project
 from kvcliff.pipeline.cores import machine_cores
 from kvcliff.pipeline.freshness import Summary, fingerprint, summary_if_fresh
-from kvcliff.pipeline.ledger import Ledger
+from kvcliff.pipeline.record_cache import all_records
 from kvcliff.pipeline.plan import pending
 from kvcliff.pipeline.planner import Planner, unavailable
 from kvcliff.pipeline.scaffold import project_for
@@ -98,7 +98,7 @@ class Pipeline:
             write_atomic(self.batch.summary, summary.model_dump_json(), durable=False)
             self._jobs = closing_jobs([])  # in case they are asked for by name
         else:
-            records = Ledger(project.ledger).records(ledger_files)
+            records = all_records(project, ledger_files)
             self._adopt(jobs_for(planner, snapshot, runs, records, self._snakemake.cores))
         for job in self._jobs:
             self.batch.add(job)

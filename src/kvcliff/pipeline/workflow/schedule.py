@@ -1,6 +1,7 @@
 """The jobs that bring results/ up to date: what the ledger and the oracle lack, and the tables."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from kvcliff._util.files import safe_name
 from kvcliff._util.hashing import key_of
@@ -48,7 +49,7 @@ def work_for(
     bundles = _bundle_jobs(planner, runs)
     cells = _cell_jobs(planner, snapshot, runs, records, again, bundles)
     oracles = {_oracle_name(model.oracle): model.oracle for model in planner.models.values() if model.oracle}
-    cases = cases_of(snapshot, records, store)
+    cases = cache(lambda: cases_of(snapshot, records, store))
     resources = _resources(planner.config.oracle_resources)
     references, scores = [], []
     for name, oracle in oracles.items():
@@ -61,7 +62,7 @@ def work_for(
             early = {**task, "references": list(prompts.items())}
             references.append(Job("oracle", name, message, early, resources=resources))
             after.append(references[-1].id)
-        if own or wanted_from(oracle.source.id, oracle.libraries_key, cases, store):
+        if own or wanted_from(oracle.source.id, oracle.libraries_key, cases(), store):
             scores.append(
                 Job("score", name, f"Score outputs with {oracle.source.label}", task, after, 1, resources)
             )

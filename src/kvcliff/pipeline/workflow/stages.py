@@ -6,7 +6,6 @@ from collections.abc import Callable
 from kvcliff._util.files import write_atomic
 from kvcliff.models.bundles import Recipe, prepare
 from kvcliff.pipeline.attempt import Filing, RunTask, attempt
-from kvcliff.pipeline.ledger import Ledger
 from kvcliff.pipeline.workflow.batch import Batch, Job
 from kvcliff.report.escape import for_terminal
 
@@ -50,10 +49,11 @@ def score_outputs(batch: Batch, job: Job) -> None:
     """Has an oracle score the outputs that it has not seen."""
     from kvcliff.models.oracle.jobs import Oracle
     from kvcliff.pipeline.cases import score
+    from kvcliff.pipeline.record_cache import all_records
     from kvcliff.pipeline.snapshot import read_snapshot
 
     oracle = Oracle.model_validate(job.task["oracle"])
-    score(batch.project, oracle, read_snapshot(batch.snapshot), Ledger(batch.project.ledger).records())
+    score(batch.project, oracle, read_snapshot(batch.snapshot), all_records(batch.project))
 
 
 def obstacles_of(batch: Batch) -> dict[str, Filing]:

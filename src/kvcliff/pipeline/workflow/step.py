@@ -21,7 +21,7 @@ def main(stage: str, batch_id: str, name: str = "") -> None:
         problems = json.loads(batch.summary.read_bytes())["problems"]
         sys.exit(f"The tables are written, but the run has {len(problems)} problem(s)." if problems else 0)
 
-    if stage == "cell":  # it builds little but imports, and runs thousands of times
+    if stage in ("cell", "logs", "tables"):  # short, with few cycles; the collector would walk the ledger
         gc.disable()
         atexit.register(gc.freeze)
     # Looking for plugins reads the metadata of every installed package, in each cell's job.
