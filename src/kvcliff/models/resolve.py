@@ -16,7 +16,7 @@ from kvcliff.models.environments import installed_versions
 from kvcliff.models.export import EXPORTER_VERSION
 from kvcliff.models.export.ready import ReadyBundle
 from kvcliff.models.export.support import capacity_range, check_exportable, effective_options
-from kvcliff.models.forms.converters import GGUF, converter_named
+from kvcliff.models.forms.converters import converter_named
 from kvcliff.models.oracle.architecture import factor_switch, text_config
 from kvcliff.models.oracle.jobs import Oracle
 from kvcliff.models.pins.language_bundle import language_of
@@ -52,9 +52,6 @@ def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedMod
     config = architecture or {}
     if spec.rope_factors != "by-position" and not factor_switch(config):
         raise KvcliffError("Its source's config.json has no LongRoPE factors. Remove `rope_factors`.")
-    as_gguf = spec.bundle and spec.bundle.convert == GGUF
-    if as_gguf and factor_switch(config) and not spec.oracle and "rope_factors" not in spec.model_fields_set:
-        spec = spec.model_copy(update={"rope_factors": "by-capacity"})  # as llama.cpp chooses them
     origin = bundle or source
     assert origin
     recipe = Recipe(origin=origin)

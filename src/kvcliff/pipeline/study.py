@@ -197,7 +197,7 @@ class Study:
             model or _only("model", lab.config.models),
             target or _only("target", lab.config.targets),
         )
-        gate = Gate(lab, model, target, prompt, criteria)
+        gate = Gate(lab, lab.name_on(model, target), target, prompt, criteria)
         document = gate.plan() if dry_run else gate.run()
         failure = (NotNow if gate.was_interrupted else gate.state.error).exit_code
         return GateAnswer(
@@ -232,6 +232,7 @@ class Study:
         lab = self._lab()
         if target:
             ready_target(lab, target)
+            model = model and lab.name_on(model, target)
         table = lab.table()
         asked = Arguments(
             model=model,

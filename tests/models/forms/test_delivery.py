@@ -117,3 +117,14 @@ def test_a_probe_model_runs_on_llama_cpp_with_no_bundle_named(study):
     study.measure()
 
     assert {row["target"]: row["verdict"] for row in study.rows()} == {"sound": "exact", "faulty": "corrupt"}
+
+
+@pytest.mark.parametrize(
+    ("in_matrix", "asked", "name"),
+    [(["plain"], "t", "tiny-packed"), (["plain", "t"], "t", "tiny-packed"), (["t"], "plain", "tiny-folder")],
+)
+def test_a_command_finds_the_form_for_its_target(study, tiny_llama, packed, in_matrix, asked, name):
+    config = replay_config(tiny_llama, {"plain": study.device("plain"), "t": packed}, target=in_matrix)
+    study.write(config)
+    answer = study.kvcliff("gate", "--model", "tiny", "--target", asked, "-n", "--json", ok=False)
+    assert json.loads(answer.stdout)["model"] == name

@@ -14,7 +14,6 @@ from kvcliff.models.resolve import ResolvedModel
 
 # A generated model's own context sets the range of its KV lengths.
 _INHERITED = {"python", "aot", *ExportOptions.model_fields} - {"min_capacity", "max_capacity"}
-_WINDOWED_IN_LLAMA_CPP = {"gemma2", "gemma3_text"}
 
 
 def delivered(model: Model, target: TargetBase, like: ResolvedModel | None = None) -> Model:
@@ -40,12 +39,6 @@ def bundle_for(target: TargetBase, like: ResolvedModel | None = None) -> Bundle 
         return Bundle(convert=GGUF)
     converted = like and like.spec.bundle and like.spec.bundle.convert
     return like.spec.bundle if like and converted and spec.bundles == "any" else None
-
-
-def keeps_window(model_type: str, target: TargetBase, like: ResolvedModel | None = None) -> bool:
-    """Whether this family's sliding window reaches the target. From a GGUF, llama.cpp takes only Gemma's."""
-    bundle = bundle_for(target, like)
-    return not (bundle and bundle.convert == GGUF) or model_type in _WINDOWED_IN_LLAMA_CPP
 
 
 def ready_form(model: ResolvedModel) -> ReadyForm | None:

@@ -159,7 +159,7 @@ class _Phi3(_AsWideAsItsHeads):
 
     def describe(self, writer: Any) -> None:
         super().describe(writer)
-        writer.add_sliding_window(0)  # older builds want the key, and newer ones ignore the window
+        writer.add_sliding_window(self.config.get("sliding_window") or 0)
 
 
 class _Gemma(Family):

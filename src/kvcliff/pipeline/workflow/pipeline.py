@@ -19,9 +19,9 @@ from kvcliff.core.errors import KvcliffError, is_disk_full, reported_plainly
 from kvcliff.core.project import Project
 from kvcliff.pipeline.cores import machine_cores
 from kvcliff.pipeline.freshness import Summary, fingerprint, summary_if_fresh
-from kvcliff.pipeline.record_cache import all_records
 from kvcliff.pipeline.plan import pending
 from kvcliff.pipeline.planner import Planner, unavailable
+from kvcliff.pipeline.record_cache import all_records
 from kvcliff.pipeline.scaffold import project_for
 from kvcliff.pipeline.workflow import console
 from kvcliff.pipeline.workflow.adapter import Adapter, Past
