@@ -1,4 +1,4 @@
-"""Where a study keeps its files. `results/` is shared through git; `.kvcliff/` can be rebuilt."""
+"""Where a study keeps its files. `results/` is shared through git; `.kvcliff/` stays on this machine."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
+import platform
 import signal
 import sys
 from importlib import metadata
@@ -16,6 +18,7 @@ from kvcliff.runners.spec import RunnerSpec
 
 SPEC = RunnerSpec(module=__name__, config="kvcliff.config.targets:CoreAiCpuTarget", bundles="core-ai")
 VERSION = "1"  # raise it when results could change
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from malloc.h
 
 
 def probe(options: Json) -> Json:
@@ -53,6 +56,13 @@ def _request_problem(request: Json, language: Json) -> str | None:
     return None
 
 
+def _reuse_freed_memory() -> None:
+    """The runtime allocates copies of the states at every step, and glibc would map fresh pages for each."""
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
+            ctypes.CDLL(None).mallopt(parameter, value)
+
+
 def run(options: Json, request: Json) -> Json:
     """Runs one cell, or refuses it before Core AI is imported."""
     bundle = Path(request["bundle"])
@@ -77,6 +87,7 @@ def run(options: Json, request: Json) -> Json:
     os.environ["USE_LOCAL_COREAI"] = "1"  # on macOS 27 the wheel would hand over to the system's GPU runtime
     # Unwinding removes the compiled copy of the model from the temporary folder.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    _reuse_freed_memory()
     import asyncio
 
     from kvcliff.runners.coreai_cpu.engine import run_cell
