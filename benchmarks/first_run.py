@@ -77,9 +77,7 @@ def main() -> None:
         shutil.rmtree(both / "profiles")
         timed(both, new, checkout)
         core_ai, torch = speed(both, "cpu"), speed(both, "torch")
-        print(
-            f"At capacity 1024: coreai-cpu {core_ai:.1f} tokens/s, torch {torch:.1f}, ratio {core_ai / torch:.2f}"
-        )
+        print(f"Capacity 1024: coreai-cpu {core_ai:.1f} tokens/s, torch {torch:.1f}, {core_ai / torch:.2f}")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ from kvcliff.cli import COMMANDS
 from support.computing import ComputingPhone
 from support.study import Study
 
-ELSEWHERE = {"setup"}  # tests/runners/apple/test_setup.py answers its questions on a terminal
+# tests/runners/apple/test_setup.py answers the questions of `setup` on a terminal, and the rules call `step`.
+ELSEWHERE = {"setup", "step"}
 
 
 @pytest.mark.slow

@@ -137,6 +137,10 @@ def test_no_command_loses_a_record_or_repeats_a_run(study, tiny_llama):
     assert study.verdicts(os_build="24A2") == {1024: "truncated", 2048: "truncated"}
     changes = json.loads(study.dvc("metrics", "diff", "--json").stdout)["results/metrics.json"]
     assert changes["measured.exact"] == {"old": 2, "new": 0, "diff": -2}
+    config = study.root / "config.yaml"
+    config.write_text(config.read_text().replace("precision: fp32", "precision: fp16"))
+    changes = json.loads(study.dvc("params", "diff", "--json").stdout)["config.yaml"]
+    assert changes == {"models.tiny.precision": {"old": "fp32", "new": "fp16"}}
 
 
 def test_rerun_adds_an_attempt_beside_the_old_one(study, tiny_llama):

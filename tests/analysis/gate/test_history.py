@@ -135,3 +135,10 @@ def test_a_bad_dismissal_changes_nothing(passed, run_id, why, advice):
     run_id = run_id or passed.study.records()[0]["run_id"]
     assert advice in passed.study.kvcliff("dismiss", run_id, "--why", why, ok=False).stderr
     assert passed.study.ledger() == before
+
+
+def test_the_metrics_hold_the_gates_answer_while_its_build_is_the_current_one(passed):
+    assert json.loads(passed.read("metrics.json"))["gate"]["m"]["phone"]["status"] == "fixed"
+    passed.phone.set(identity=RUNTIME | {"os_build": "24B1"})
+    passed.study.measure()
+    assert "gate" not in json.loads(passed.read("metrics.json"))

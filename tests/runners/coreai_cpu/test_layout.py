@@ -16,5 +16,6 @@ def test_fp32_exports_are_transposed_unless_the_study_has_built_the_other_layout
     assert native.export.changed == {}  # so it has the id that it always had
     assert recipe().id == recipe(layout="transposed").id != native.id
     assert recipe(dtype="fp16").export.options["layout"] == "native"
+    project.pins.mkdir(parents=True, exist_ok=True)
     (project.pins / f"build-{native.id}-0123.json").write_text("{}")
     assert recipe().id == native.id
