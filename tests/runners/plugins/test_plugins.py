@@ -20,7 +20,7 @@ from kvcliff.runners import registry
 from support.sshd import ssh_host
 from support.study import replay_config
 
-BUILT_IN = ["command", "coreai-cpu", "torch", "llama-cpp", "ios", "macos"]
+BUILT_IN = ["command", "coreai-cpu", "torch", "llama-cpp", "mlx", "onnxruntime-genai", "ios", "macos"]
 
 
 def package(folder, name, runner, source):
