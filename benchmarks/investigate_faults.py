@@ -10,6 +10,8 @@ from kvcliff.analysis.investigate.evidence import Observation, Shape, Trial
 from kvcliff.analysis.investigate.findings import Conclusion
 from kvcliff.analysis.investigate.question import Question, Rebuild
 from kvcliff.analysis.investigate.search import advance
+from kvcliff.analysis.investigate.sizes import Multiples
+from kvcliff.core.options import Options
 from kvcliff.core.protocol import GpuUse
 from kvcliff.core.records import Abilities, Settings
 
@@ -31,6 +33,9 @@ class Fault:
     obstacle: Obstacle = lambda trial: None
     evidence: dict[Trial, list[Observation]] = field(default_factory=dict)
     gpu: Callable[[Trial], GpuUse | None] = lambda trial: None
+    shape: dict[str, object] = field(default_factory=dict)  # the true values of `shape_of`
+    onset: Callable[[Trial], int | None] = lambda trial: None
+    onset_from: int = 0  # no output goes wrong before this position
 
     @property
     def runs(self) -> int:
@@ -38,31 +43,66 @@ class Fault:
 
     def investigate(self, rng: random.Random) -> Conclusion:
         while (diagnosis := advance(self.question, self.evidence)).next:
+            assert self.runs < 1000, f"The search does not end: {diagnosis.next}"
             trial = diagnosis.next.trial
             outcome = "bad" if self.fails(trial) and rng.random() < self.chance else "good"
             outcome = self.obstacle(trial) or outcome
             attempt = (
                 Observation("bad", died=True)
                 if outcome == "crash"
-                else Observation(outcome, gpu=self.gpu(trial))
+                else Observation(outcome, gpu=self.gpu(trial), onset=self.onset(trial))
             )
             self.evidence.setdefault(trial, []).append(attempt)
         return diagnosis
 
     def wrong_claims(self, diagnosis: Conclusion) -> list[str]:
-        at = diagnosis.question.at
+        """What the diagnosis says that is false. `monotone: true` speaks only of the sizes tried."""
+        at, found = diagnosis.question.at, shape_of(diagnosis)
         wrong = [f"{cause} supported" for cause in diagnosis.named("supported") if cause not in self.causes]
         wrong += [f"{cause} excluded" for cause in diagnosis.named("excluded") if cause in self.causes]
         if diagnosis.last_good is not None and self.fails(at(diagnosis.last_good)):
             wrong.append("last_good")
         if diagnosis.first_bad is not None and not self.fails(at(diagnosis.first_bad)):
             wrong.append("first_bad")
-        if diagnosis.monotone not in (None, self.monotone):
+        tried = [self.fails(at(size)) for size in diagnosis.tried]
+        if diagnosis.monotone not in (None, tried == sorted(tried)):
             wrong.append("monotone")
-        return wrong
+        if self.shape.get("gradual") and diagnosis.exact:
+            wrong.append("exact")
+        if self.shape.get("gradual") and (found["position"] or math.inf) < self.onset_from:
+            wrong.append("position")
+        if found.pop("conditions").items() - self.shape.get("conditions", {}).items():
+            wrong.append("conditions")
+        return wrong + [
+            name
+            for name, value in found.items()
+            if value and value != self.shape.get(name) and name in self.shape | _ALWAYS_CHECKED
+        ]
 
     def is_named_by(self, diagnosis: Conclusion) -> bool:
-        return set(diagnosis.named("supported")) == ({"nondeterminism"} if self.chance < 1 else self.causes)
+        """Whether the answer is whole: the causes, and all of the shape."""
+        found = shape_of(diagnosis)
+        return (
+            set(diagnosis.named("supported")) == self.causes
+            and all(found[name] == value for name, value in self.shape.items())
+            and (diagnosis.monotone in (None, self.monotone) or diagnosis.gradual)
+        )
+
+
+_ALWAYS_CHECKED = dict.fromkeys(["multiples", "gradual"])
+
+
+def shape_of(diagnosis: Conclusion) -> dict[str, object]:
+    """What a diagnosis says beside its causes. A band that is open at one end has None there."""
+    ends = {*diagnosis.tried[:1], *diagnosis.tried[-1:]}
+    return {
+        "first_bad": diagnosis.first_bad if diagnosis.exact else None,
+        "conditions": {name: each.least or each.equals for name, each in diagnosis.conditions.items()},
+        "multiples": diagnosis.question.multiples,
+        "bands": [tuple(None if size in ends else size for size in band) for band in diagnosis.bands],
+        "position": diagnosis.position and diagnosis.position.first,
+        "gradual": diagnosis.gradual,
+    }
 
 
 @dataclass
@@ -113,6 +153,10 @@ class Scene:
         return Fault(self.question, set(cause.split()), fails, **more)
 
 
+def needs(**conditions: object) -> dict[str, object]:
+    return {"conditions": conditions}
+
+
 def sequence_dimension(scene: Scene) -> Fault:
     return scene.fault("sequence-dimension", scene.past)
 
@@ -130,6 +174,17 @@ def state_size(scene: Scene) -> Fault:
 def layer_size(scene: Scene) -> Fault:
     limit = scene.edge * scene.question.shape.width
     return scene.fault("state-size", lambda t: t.settings.capacity * scene.shape(t).width >= limit)
+
+
+def part_of_the_state(scene: Scene) -> Fault:
+    """It follows the capacity times any one or two of the state's dimensions."""
+    names = scene.rng.sample(["layers", "kv_heads", "head_dim"], scene.rng.choice([1, 2]))
+
+    def size(trial: Trial) -> int:
+        return trial.settings.capacity * math.prod(getattr(scene.shape(trial), name) for name in names)
+
+    limit = size(scene.question.at(scene.edge))
+    return scene.fault("state-size", lambda t: size(t) >= limit)
 
 
 def memory_pressure(scene: Scene) -> Fault:
@@ -160,7 +215,7 @@ def memory_while_growing(scene: Scene) -> Fault:
     question = scene.question
     scene.edge = max(scene.edge, math.ceil(question.bad / 1.5) + 1)
     limit = scene.memory(question.at(scene.edge).but(strategy="growing"))
-    return scene.fault("memory-pressure", lambda t: scene.memory(t) >= limit)
+    return scene.fault("memory-pressure", lambda t: scene.memory(t) >= limit, shape=needs(strategy="growing"))
 
 
 def _on_the_fill_axis(scene: Scene) -> None:
@@ -182,12 +237,18 @@ def filled_length(scene: Scene) -> Fault:
 
 
 def growth_copy(scene: Scene) -> Fault:
-    return scene.fault("growth-copy", lambda t: scene.past(t) and t.settings.strategy == "growing")
+    return scene.fault(
+        "growth-copy",
+        lambda t: scene.past(t) and t.settings.strategy == "growing",
+        shape=needs(strategy="growing"),
+    )
 
 
 def growth_of_live_data(scene: Scene) -> Fault:
     grows = growth_copy(scene).fails
-    return scene.fault("growth-copy", lambda t: grows(t) and t.settings.turns > 1)
+    return scene.fault(
+        "growth-copy", lambda t: grows(t) and t.settings.turns > 1, shape=needs(strategy="growing", turns=2)
+    )
 
 
 def compile_cache(scene: Scene) -> Fault:
@@ -196,15 +257,39 @@ def compile_cache(scene: Scene) -> Fault:
 
 
 def sampler(scene: Scene) -> Fault:
-    return scene.fault("sampler", lambda t: scene.past(t) and t.settings.temperature > 0)
+    return scene.fault(
+        "sampler", lambda t: scene.past(t) and t.settings.temperature > 0, shape=needs(temperature=0.7)
+    )
 
 
 def growing_and_sampled(scene: Scene) -> Fault:
     grows, samples = growth_copy(scene).fails, sampler(scene).fails
-    return scene.fault("growth-copy sampler", lambda t: grows(t) and samples(t))
+    return scene.fault(
+        "growth-copy sampler",
+        lambda t: grows(t) and samples(t),
+        shape=needs(strategy="growing", temperature=0.7),
+    )
+
+
+def second_turn(scene: Scene) -> Fault:
+    return scene.fault(
+        "sequence-dimension", lambda t: scene.past(t) and t.settings.turns > 1, shape=needs(turns=2)
+    )
+
+
+def past_a_position(scene: Scene) -> Fault:
+    _on_the_fill_axis(scene)
+    position = scene.edge + scene.question.base.tokens - 2
+    return scene.fault(
+        "filled-length",
+        lambda t: t.settings.fill >= scene.edge,
+        onset=lambda t: max(0, position + 1 - t.settings.fill),
+        shape={"position": position, "first_bad": scene.edge},
+    )
 
 
 MONOTONE = [
+    second_turn, past_a_position, part_of_the_state,
     sequence_dimension, state_size, layer_size, memory_pressure, memory_with_mapped_weights,
     memory_while_growing, memory_as_it_fills, filled_length, growth_copy, growth_of_live_data,
     compile_cache, sampler, growing_and_sampled,
@@ -270,7 +355,10 @@ def band(scene: Scene) -> Fault:
     bad = scene.question.bad
     end = scene.rng.randrange(bad, bad * 5 // 4)
     return scene.fault(
-        "sequence-dimension", lambda t: scene.past(t) and t.settings.capacity <= end, monotone=False
+        "sequence-dimension",
+        lambda t: scene.past(t) and t.settings.capacity <= end,
+        monotone=False,
+        shape={"bands": [(scene.edge, end)]},
     )
 
 
@@ -284,15 +372,20 @@ def hole(scene: Scene) -> Fault:
         "sequence-dimension",
         lambda t: scene.past(t) and not start <= t.settings.capacity < start + width,
         monotone=False,
+        shape={"bands": [(scene.edge, start - 1), (start + width, None)]},
     )
 
 
 def only_unaligned(scene: Scene) -> Fault:
-    step = scene.rng.choice([2, 8, 16, 32, 64])
-    if scene.question.bad % step == 0:
-        scene.question = replace(scene.question, bad=scene.question.bad + 1)
+    step = scene.rng.choice([2, 4, 8, 16, 32, 64, 128])
+    scene.edge = min(scene.edge, scene.question.bad - 1)
+    if scene.rng.random() < 0.5:
+        scene.question = replace(scene.question, bad=scene.question.bad + scene.rng.randint(1, 9))
     return scene.fault(
-        "sequence-dimension", lambda t: scene.past(t) and t.settings.capacity % step > 0, monotone=False
+        "sequence-dimension",
+        lambda t: scene.past(t) and t.settings.capacity % step > 0,
+        monotone=False,
+        shape={"multiples": Multiples(step, True), "first_bad": scene.edge + (scene.edge % step == 0)},
     )
 
 
@@ -300,22 +393,110 @@ def only_aligned(scene: Scene) -> Fault:
     step = scene.rng.choice([2, 8, 16, 32, 64])
     scene.question = replace(scene.question, bad=-(-scene.question.bad // step) * step)
     return scene.fault(
-        "sequence-dimension", lambda t: scene.past(t) and t.settings.capacity % step == 0, monotone=False
+        "sequence-dimension",
+        lambda t: scene.past(t) and t.settings.capacity % step == 0,
+        monotone=False,
+        shape={"multiples": Multiples(step, False), "first_bad": -(-scene.edge // step) * step},
     )
 
 
 def small_sizes_too(scene: Scene) -> Fault:
     small = scene.question.good // 2
     return scene.fault(
-        "sequence-dimension", lambda t: scene.past(t) or t.settings.capacity < small, monotone=False
+        "sequence-dimension",
+        lambda t: scene.past(t) or t.settings.capacity < small,
+        monotone=False,
+        shape={"bands": [(None, small - 1), (scene.edge, None)]},
     )
 
 
-NOT_MONOTONE = [band, hole, only_unaligned, only_aligned, small_sizes_too]
+def unaligned_prompts(scene: Scene) -> Fault:
+    _on_the_fill_axis(scene)
+    step, question = scene.rng.choice([2, 4, 8, 16, 32]), scene.question.but(capacity=8192)
+    scene.question = replace(question, bad=question.bad + scene.rng.randint(1, 9))
+    first_bad = scene.edge + (scene.edge % step == 0)
+    return scene.fault(
+        "filled-length",
+        lambda t: t.settings.fill >= scene.edge and t.settings.fill % step > 0,
+        monotone=False,
+        shape={"multiples": Multiples(step, True), "first_bad": first_bad},
+    )
+
+
+def fading_in(scene: Scene) -> Fault:
+    """From the edge on, each position of each text goes wrong with a rising chance, the same each time."""
+    _on_the_fill_axis(scene)
+    scene.edge = min(scene.edge + 16, scene.question.bad - 400)
+    ramp, salt = scene.rng.choice([1, 100, 400]), scene.rng.random()
+
+    def onset(trial: Trial) -> int | None:
+        fill, text = trial.settings.fill, random.Random(f"{salt} {trial.settings.fill}")
+        chances = (0.3 * min(1, (fill + at - scene.edge) / ramp) for at in range(trial.settings.tokens))
+        return next((at for at, chance in enumerate(chances) if text.random() < chance), None)
+
+    return scene.fault(
+        "filled-length",
+        lambda t: onset(t) is not None,
+        onset=onset,
+        onset_from=scene.edge,
+        shape={"gradual": True},
+    )
+
+
+NOT_MONOTONE = [band, hole, only_unaligned, only_aligned, small_sizes_too, unaligned_prompts]
+
+
+def capacity_and_prompt(scene: Scene) -> Fault:
+    question = scene.question
+    least = scene.rng.randint(question.prompt_tokens + 1, question.good - question.base.tokens)
+    return scene.fault(
+        "sequence-dimension filled-length",
+        lambda t: scene.past(t) and t.settings.fill >= least,
+        shape={**needs(fill=least), "first_bad": scene.edge},
+    )
+
+
+def prompt_and_capacity(scene: Scene) -> Fault:
+    """The same kind, searched along the prompt."""
+    _on_the_fill_axis(scene)
+    least = scene.rng.randint(scene.edge + 17, 4112)
+    return scene.fault(
+        "filled-length",
+        lambda t: t.settings.fill >= scene.edge and t.settings.capacity >= least,
+        shape={**needs(capacity=least), "first_bad": scene.edge},
+    )
+
+
+def an_option(scene: Scene) -> Fault:
+    """It fails from some value of a runtime's option on, at any size."""
+    abilities = Abilities(options=("batch", "threads"))
+    scene.question = replace(
+        scene.question.but(options=Options({"threads": 4})), axis="options.batch", abilities=abilities
+    )
+    return scene.fault(
+        "", lambda t: t.settings.options["batch"] >= scene.edge, shape={"first_bad": scene.edge}
+    )
+
+
+def a_build(scene: Scene) -> Fault:
+    """One of up to 30 builds brings the fault in, or fixes it."""
+    names = tuple(f"b{number}" for number in range(scene.rng.randint(2, 30)))
+    change, fixes = scene.rng.randrange(1, len(names)), scene.rng.random() < 0.5
+    scene.question = replace(scene.question, axis="target", values=names, good=0, bad=len(names) - 1)
+    return scene.fault(
+        "",
+        lambda t: (names.index(t.target) >= change) != fixes,
+        shape={"first_bad": len(names) - change if fixes else change},
+    )
+
+
+OTHER_AXES = [an_option, a_build]
+TWO_THRESHOLDS = [capacity_and_prompt, prompt_and_capacity]
 
 
 def flaky(scene: Scene, low: float, high: float) -> Fault:
-    fault = scene.rng.choice([sequence_dimension, state_size, memory_pressure, growth_copy, sampler])(scene)
+    kinds = [sequence_dimension, state_size, memory_pressure, past_a_position, growth_copy, sampler]
+    fault = scene.rng.choice(kinds)(scene)
     return replace(fault, causes=fault.causes | {"nondeterminism"}, chance=scene.rng.uniform(low, high))
 
 

@@ -1,61 +1,143 @@
 """How many device runs the search takes, and whether what it claims is true, on SIMULATED faults.
 
-python benchmarks/investigate_search.py [FAULTS_OF_EACH_KIND [SEED [EXTRA_RUNS]]]
+python benchmarks/investigate_search.py [FAULTS_OF_EACH_KIND [SEED [PART_OF_A_KIND'S_NAME]]]
+
+Seeds below 1000 are for developing the search. Report on another, and only once.
 """
 
+import math
 import random
 import statistics
 import sys
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 
 import investigate_faults as faults
 from investigate_faults import Fault, Scene
 
-_PLAIN = [
+from kvcliff.analysis.investigate.sizes import halvings
+
+REPEATABLE = [
     *faults.MONOTONE,
     faults.gpu_memory_limit,
     faults.gpu_limit_by_chance,
     *faults.REBUILT,
     *faults.INSEPARABLE,
+    *faults.OTHER_AXES,
+    *faults.TWO_THRESHOLDS,
     *faults.NOT_MONOTONE,
+    faults.fading_in,
     faults.obstructed,
     faults.near_a_memory_limit,
 ]
-KINDS: dict[str, Callable[[Scene], Fault]] = {
-    **{kind.__name__: kind for kind in _PLAIN},
-    "flaky_30_to_70_percent": partial(faults.flaky, low=0.3, high=0.7),
-    "flaky_70_to_90_percent": partial(faults.flaky, low=0.7, high=0.9),
-}
+RATES = (0.25, 0.4, 0.7, 0.9)
+NEAR, MOST_RUNS = 8, 150
 
 
-def measure(kind: str, count: int, seed: int, extra_runs: int) -> str:
-    runs, right, exact, misled, wrong = [], 0, 0, 0, Counter[str]()
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*names: str) -> None:
+    print_row(*names)
+    print_row(*["---"] * len(names))
+
+
+def tally(claims: Counter[str]) -> str:
+    return ", ".join(f"{claim} ({times})" for claim, times in claims.most_common()) or "none"
+
+
+def measure_repeatable(kind: Callable[[Scene], Fault], count: int, seed: int) -> None:
+    runs, whole, exact, wrong = [], 0, 0, Counter[str]()
     for number in range(count):
-        rng = random.Random(f"{seed} {kind} {number}")
-        fault = KINDS[kind](Scene.random(rng))
-        fault.question = replace(fault.question, extra_runs=extra_runs)
+        rng = random.Random(f"{seed} {kind.__name__} {number}")
+        fault = kind(Scene.random(rng))
         diagnosis = fault.investigate(rng)
         runs.append(fault.runs)
-        right += fault.is_named_by(diagnosis)
-        exact += diagnosis.last_good is not None and diagnosis.first_bad == diagnosis.last_good + 1
-        claims = fault.wrong_claims(diagnosis)
-        misled += bool(claims)
-        wrong.update(claims)
-    which = ", ".join(f"{claim} ({times})" for claim, times in wrong.most_common())
-    cells = [kind.replace("_", " "), f"{statistics.median(runs):g}", max(runs), exact, right, misled, which]
-    return "| " + " | ".join(map(str, cells)) + " |"
+        whole += bool(fault.is_named_by(diagnosis))
+        exact += diagnosis.exact
+        wrong.update(fault.wrong_claims(diagnosis))
+    print_row(
+        kind.__name__.replace("_", " "), f"{statistics.median(runs):g}", max(runs), exact, whole, tally(wrong)
+    )
 
 
-def main(count: int = 100, seed: int = 0, extra_runs: int = 0) -> None:
-    print(f"Simulated faults, {count} of each kind, seed {seed}, {extra_runs} extra runs.\n")
-    print("| Fault | Median runs | Most runs | Exact edge | Right cause | With a wrong claim | Which |")
-    print("|---|---|---|---|---|---|---|")
-    for kind in KINDS:
-        print(measure(kind, count, seed, extra_runs), flush=True)
+def information_limit(rate: float) -> float:
+    """The mean runs that any search needs for an exact edge: its bits, over the capacity of a Z-channel."""
+    return math.log2(faults.RANGE) / math.log2(1 + rate * (1 - rate) ** ((1 - rate) / rate))
+
+
+def plain_bisection(scene: Scene, rate: float, confidence: float) -> tuple[int, bool]:
+    """Its runs, and whether it is right. It is told the rate and the conditions, and checks no end."""
+    low, high, runs = scene.question.good, scene.question.bad, 0
+    # Half of its steps lie past the edge, and can mislead it.
+    repeats = math.ceil(math.log((1 - confidence) / (halvings(low, high) / 2)) / math.log(1 - rate))
+    while high - low > 1:
+        size, fails = (low + high) // 2, False
+        for _ in range(repeats):
+            runs += 1
+            if fails := size >= scene.edge and scene.rng.random() < rate:
+                break
+        low, high = (low, size) if fails else (size, high)
+    return runs, high == scene.edge
+
+
+def measure_flaky(rate: float, count: int, seed: int) -> None:
+    runs, on_axis, stated, errors, plain = [], [], [], [], []
+    inside, near, wrong = 0, 0, Counter[str]()
+    for number in range(count):
+        rng = random.Random(f"{seed} flaky {rate} {number}")
+        scene = Scene.random(rng)
+        fault = faults.flaky(scene, rate, rate)
+        diagnosis = fault.investigate(rng)
+        question, low, high = diagnosis.question, diagnosis.last_good, diagnosis.first_bad
+        runs.append(fault.runs)
+        on_axis.append(sum(len(fault.evidence[each]) for each in fault.evidence if question.size_of(each)))
+        if diagnosis.confidence is not None:
+            stated.append(diagnosis.confidence)
+            errors.append(abs(diagnosis.rate - rate))
+            inside += low < scene.edge <= high
+            near += fault.runs <= MOST_RUNS and max(abs(low + 1 - scene.edge), abs(high - scene.edge)) <= NEAR
+        wrong.update(
+            claim for claim in fault.wrong_claims(diagnosis) if claim not in ("last_good", "first_bad")
+        )
+        plain.append(plain_bisection(scene, rate, question.confidence))
+    print_row(
+        f"{rate:.0%}",
+        f"{inside} of {len(stated)}",
+        f"{statistics.fmean(stated):.1%}",
+        near,
+        f"{statistics.median(runs):g}; {max(runs)}",
+        f"{statistics.median(on_axis):g}",
+        f"{information_limit(rate):.0f}",
+        f"{statistics.median(each for each, _ in plain):g}; {sum(right for _, right in plain)}",
+        f"{statistics.median(errors):.2f}; {max(errors):.2f}",
+        tally(wrong),
+    )
+
+
+def main(count: int = 100, seed: int = 0, only: str = "") -> None:
+    print(f"Simulated faults, {count} of each kind, seed {seed}.\n")
+    print_header("Fault", "Median runs", "Most runs", "Exact edge", "Whole answer", "Wrong claims")
+    for kind in REPEATABLE:
+        if only in kind.__name__:
+            measure_repeatable(kind, count, seed)
+    print()
+    print_header(
+        "Rate",
+        "Edge in the interval",
+        "Mean confidence",
+        f"Within {NEAR} in {MOST_RUNS} runs",
+        "Runs: median; most",
+        "Median on the axis",
+        "Information limit",
+        "Bisection with repeats: median runs; right",
+        "Error of the rate: median; most",
+        "Other wrong claims",
+    )
+    for rate in RATES if only in "flaky" else ():
+        measure_flaky(rate, count, seed)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*map(int, sys.argv[1:3]), *sys.argv[3:])

@@ -9,16 +9,18 @@ import typer
 from kvcliff.cli.shared import AsJson, ConfigFile, Cores, Profile, finish
 from kvcliff.config import limits
 from kvcliff.config.options import parse_options
+from kvcliff.core.options import OptionValue, typed_value
 from kvcliff.pipeline.cores import DEFAULT_CORES
 from kvcliff.pipeline.study import Study
 from kvcliff.report.escape import for_terminal
 
 
 class AxisName(StrEnum):
-    """The values of `--axis`."""
+    """The values of `--axis`, beside `options.NAME`."""
 
     capacity = "capacity"
     fill = "fill"
+    target = "target"
 
 
 class Failure(StrEnum):
@@ -35,16 +37,24 @@ def _size(text: str) -> typer.models.OptionInfo:
     return option
 
 
+def _value(typed: str | None) -> OptionValue | None:
+    return None if typed is None else typed_value(str(typed).strip())
+
+
+def _listed(typed: str | None) -> list[str]:
+    return [part.strip() for part in (typed or "").split(",") if part.strip()]
+
+
 def command(
     model: Annotated[str | None, typer.Option(help="By default, the one that fails in the ledger.")] = None,
     target: Annotated[str | None, typer.Option(help="By default, the one that it fails on.")] = None,
     prompt: Annotated[str | None, typer.Option(help="By default, the one that it fails with.")] = None,
-    good: Annotated[int | None, _size("A size that passes.")] = None,
-    bad: Annotated[int | None, _size("A larger size that fails.")] = None,
+    good: Annotated[str | None, typer.Option(help="A size, or an option's value, that passes.")] = None,
+    bad: Annotated[str | None, typer.Option(help="A larger size, or another value, that fails.")] = None,
     axis: Annotated[
-        AxisName | None, typer.Option(help="Vary the cache's size, or the prompt's length.")
+        str | None, typer.Option(help=f"What to vary: {', '.join(AxisName)} or options.NAME.")
     ] = None,
-    capacity: Annotated[int | None, _size("The cache's size on the fill axis.")] = None,
+    capacity: Annotated[int | None, _size("The cache's size, where that is not the axis.")] = None,
     tokens: Annotated[int | None, _size("How many tokens each run reads.")] = None,
     state: Annotated[
         str | None,
@@ -67,18 +77,29 @@ def command(
     option: Annotated[
         list[str] | None, typer.Option(help="NAME=VALUE, where cells fail under several sets of options.")
     ] = None,
+    targets: Annotated[str | None, typer.Option(help="A,B,C for --axis target, oldest build first.")] = None,
+    values: Annotated[
+        str | None, typer.Option(help="A,B,C for --axis options.NAME: the values that it takes, in order.")
+    ] = None,
+    confidence: Annotated[
+        float,
+        typer.Option(min=0.5, max=0.999, help="How sure the edge of a fault that comes and goes must be."),
+    ] = 0.95,
     config: ConfigFile = None,
     cores: Cores = DEFAULT_CORES,
     profile: Profile = None,
 ) -> None:
-    """Find the exact edge of a fault, and separate its possible causes."""
+    """Find a fault's edge, shape and conditions, and separate its possible causes."""
     answer = Study(config=config, cores=cores, profile=profile).investigate(
         model,
         target,
         prompt=prompt,
-        good=good,
-        bad=bad,
-        axis=axis.value if axis else None,
+        good=_value(good),
+        bad=_value(bad),
+        axis=str(axis) if axis else None,
+        targets=_listed(targets),
+        values=[typed_value(each) for each in _listed(values)],
+        confidence=confidence,
         capacity=capacity,
         tokens=tokens,
         state=state,

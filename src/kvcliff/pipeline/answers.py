@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from kvcliff.core.options import OptionValue
+
 Json = dict[str, Any]
 
 
@@ -68,10 +70,16 @@ class Diagnosis(Answer):
     target: str
     complete: bool
     axis: str
-    last_good: int | None
-    first_bad: int | None
+    last_good: OptionValue | None  # a size, an option's value or a target's name
+    first_bad: OptionValue | None
     exact: bool
     monotone: bool | None
+    position: int | None = None
+    conditions: Json = {}
+    multiple_of: int | None = None
+    bands: list[list[OptionValue]] = []
+    rate: float | None = None
+    confidence: float | None = None
     causes: list[Json]
     device_runs: int
     experiments: list[Json]

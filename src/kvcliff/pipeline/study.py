@@ -211,9 +211,9 @@ class Study:
         target: str | None = None,
         *,
         prompt: str | None = None,
-        good: Size | None = None,
-        bad: Size | None = None,
-        axis: Literal["capacity", "fill"] | None = None,
+        good: Any = None,
+        bad: Any = None,
+        axis: str | None = None,
         capacity: Size | None = None,
         tokens: Size | None = None,
         state: str | None = None,
@@ -221,9 +221,15 @@ class Study:
         extra_runs: Annotated[int, Field(ge=0, le=1000)] = 0,
         retry: bool = False,
         options: Mapping[str, Any] | None = None,
+        targets: Sequence[str] = (),
+        values: Sequence[Any] = (),
+        confidence: Annotated[float, Field(ge=0.5, le=0.999)] = 0.95,
         dry_run: bool = False,
     ) -> Diagnosis:
-        """Finds the edge of a fault and separates its causes. If it is cut off, `complete` is false."""
+        """Finds a fault's edge, shape, conditions and causes. If it is cut off, `complete` is false.
+
+        `good` and `bad` are sizes, or values of the option that `axis="options.NAME"` names.
+        """
         from kvcliff.analysis.investigate.asking import Arguments, ask, ready_target
         from kvcliff.analysis.investigate.document import document_of, plan_of, store, terminal_text
         from kvcliff.analysis.investigate.driver import Investigation
@@ -239,8 +245,11 @@ class Study:
             target=target,
             prompt=prompt,
             axis=axis,
-            good=good,
-            bad=bad,
+            good=None if good is None else _options({"good": good})["good"],
+            bad=None if bad is None else _options({"bad": bad})["bad"],
+            targets=tuple(targets),
+            values=[_options({"values": value})["values"] for value in values],
+            confidence=confidence,
             capacity=capacity,
             tokens=tokens,
             state=state,

@@ -1,5 +1,6 @@
 """Whether a stored diagnosis still stands, worked out from the table each time that it is shown."""
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -55,7 +56,7 @@ def assess(documents: Iterable[Document], rows: Sequence[Row]) -> list[Stored]:
     stored.sort(key=lambda each: _BEST_FIRST.index(each.standing))
     best: dict[str, Stored] = {}
     for each in stored:
-        subject = [each.document.get(name) for name in ("bundle_id", "prompt", "axis", *_BUILD)]
+        subject = [each.document.get(name) for name in ("bundle_id", "prompt", "axis", "targets", *_BUILD)]
         best.setdefault(repr([subject, options_of(each.document)]), each)
     return list(best.values())
 
@@ -92,15 +93,45 @@ def _own_runs(document: Document) -> set[str]:
 
 
 def _breaks_the_edge(document: Document, rows: Sequence[Row], runs: Collection[str]) -> bool:
-    """Whether one of `runs`, with the diagnosis's own settings, lies on the wrong side."""
-    same = document["settings"] | {"prompt": document["prompt"], "options": options_of(document).json}
+    """Whether one of `runs`, with the diagnosis's own settings, does what the diagnosis says it would not."""
+    good, bad = (_place(document, document[side]) for side in ("last_good", "first_bad"))
+    if bad is None:
+        return False
+    good = -math.inf if good is None else good
+    way = 1 if good < bad else -1
+    bands = [[_place(document, end) for end in band] for band in document.get("bands") or ()]
+    step, only = document.get("multiple_of"), document.get("only_multiples_of")
+    # A pass contradicts only a fault that is said to show in every run.
+    is_sure = document.get("rate") in (1, None) and not document.get("gradual")
     for row in rows:
-        if any(run in runs for run in row.run_ids.split()) and all(
-            getattr(row, name, None) == same[name] for name in same
-        ):
-            size = getattr(row, document["axis"])
-            if row.shows_fault and size <= (document["last_good"] or 0):
-                return True
-            if row.proves_health and size >= (document["first_bad"] or size + 1):
-                return True
+        place = _place(document, _value_on_axis(document, row))
+        if place is None or not any(run in runs for run in row.run_ids.split()):
+            continue
+        past = way * place >= way * bad
+        if bands:
+            past = any(low is not None and high is not None and low <= place <= high for low, high in bands)
+        spared = bool((step and place % step == 0) or (only and place % only))
+        if row.shows_fault and (spared or not past) and not (way * good < way * place < way * bad):
+            return True
+        if row.proves_health and is_sure and past and not spared:
+            return True
     return False
+
+
+def _value_on_axis(document: Document, row: Row) -> object:
+    """None if the row differs from the diagnosis's cells in anything but the axis."""
+    axis, options = document["axis"], dict(row.option_set)
+    name = axis.removeprefix("options.")
+    value = getattr(row, axis, None) if name == axis else options.pop(name, None)
+    same = document["settings"] | {"prompt": document["prompt"]}
+    alike = all(getattr(row, key, None) == same[key] for key in same.keys() - {"options"})
+    on_target = axis == "target" or document.get("target") in (None, row.target)
+    return value if alike and on_target and Options(options) == options_of(document) else None
+
+
+def _place(document: Document, value: object) -> float | None:
+    """Where a value lies along the diagnosis's axis."""
+    listed = document.get("targets") or document.get("values")
+    if listed:
+        return listed.index(value) if value in listed else None
+    return value if isinstance(value, int | float) else None

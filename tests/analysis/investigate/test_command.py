@@ -55,7 +55,10 @@ def test_finds_the_edge_and_the_cause_within_25_runs(study, phone, cause, rule):
     assert (answer["axis"], answer["last_good"], answer["first_bad"]) == ("capacity", 1336, 1337)
     assert answer["monotone"] is True
     assert named(answer, "supported") == [cause]
-    assert named(answer, "open") == []
+    # With a setting as the cause, no probe ran. No number of runs excludes a fault that comes and goes.
+    unvaried = ["sequence-dimension", "state-size"] * (" and " in rule)
+    assert named(answer, "open") == [*unvaried, "nondeterminism"]
+    assert (answer["rate"], answer["bands"], answer["multiple_of"]) == (1, [], None)
     assert phone.runs == answer["device_runs"] <= 25
     in_ledger = {record["run_id"] for record in study.records()}
     for claim in answer["causes"]:
@@ -77,19 +80,21 @@ def test_a_flaky_fault_supports_nothing_else(study, phone):
     phone.set(corrupt="capacity >= 1337 and runs % 3 != 1")
     answer = investigate(study, *ENDS)
     assert named(answer, "supported") == ["nondeterminism"]
-    assert answer["last_good"] < 1337 <= answer["first_bad"]
-    assert (answer["exact"], answer["monotone"]) == (False, None)
+    assert (answer["last_good"], answer["first_bad"], answer["monotone"]) == (1336, 1337, None)
+    assert 0.5 < answer["rate"] < 0.8 and answer["confidence"] == 0.95
 
 
-def test_garbage_that_differs_is_repeatable_and_refused_experiments_stay_open(study, phone):
+def test_garbage_that_differs_has_the_tables_account_and_refused_experiments_stay_open(study, phone):
     phone.set(corrupt="capacity >= 2048", garbage="50 + runs", refuse="ballast_mib or prompt_length == 2")
     answer = investigate(study, *ENDS)
     assert (answer["last_good"], answer["first_bad"]) == (2047, 2048)
-    assert named(answer, "supported") == []
+    assert named(answer, "supported") == ["nondeterminism"] and answer["rate"] == 1
+    assert "the table calls it flaky" in answer["causes"][7]["why"]
+    assert "flaky" in [row["verdict"] for row in study.rows(capacity=2048, model="tiny")]
     assert named(answer, "open") == ["sequence-dimension", "state-size", "memory-pressure"]
 
     phone.set(corrupt="capacity + ballast_mib >= 2048")
-    assert named(investigate(study, *ENDS, "--retry"), "supported") == ["memory-pressure"]
+    assert named(investigate(study, *ENDS, "--retry"), "supported") == ["memory-pressure", "nondeterminism"]
 
 
 def test_defaults_dry_run_lock_and_resuming(study, phone):
@@ -181,7 +186,7 @@ def test_a_dynamic_cache_is_searched_by_position(study, phone, tiny_llama):
     answer = investigate(study, "--good", "127", "--bad", "130", "--capacity", "256")
     assert (answer["axis"], answer["last_good"], answer["first_bad"]) == ("fill", 128, 129)
     assert named(answer, "supported") == ["filled-length"] and "positions only" in answer["notes"][0]
-    assert named(answer, "open") == ["sequence-dimension", "state-size", "growth-copy"]
+    assert named(answer, "open") == ["sequence-dimension", "state-size", "growth-copy", "nondeterminism"]
     assert {request["capacity"] for request in phone.requests} == {256}
 
 

@@ -45,4 +45,4 @@ def test_probes_are_exported_like_their_model(study):
     ]
     [compiled] = (cause for cause in answer["causes"] if cause["name"] == "device-compile")
     assert compiled["status"] == "open" and "add a model with `variant_of: m`" in compiled["why"]
-    assert {row["verdict"] for row in study.rows(model="probe-2x1x8-fp16-coreai")} == {"exact", "corrupt"}
+    assert {row["verdict"] for row in study.rows(model="probe-1x1x4-fp16-coreai")} == {"exact", "corrupt"}

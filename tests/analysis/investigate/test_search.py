@@ -10,6 +10,7 @@ from investigate_faults import Fault, Scene
 from kvcliff.analysis.investigate.evidence import Observation, Shape
 from kvcliff.analysis.investigate.question import Question, Rebuild
 from kvcliff.analysis.investigate.search import advance, budget, forecast
+from kvcliff.analysis.investigate.wording import summary
 from kvcliff.core.protocol import GpuUse
 from kvcliff.core.records import Abilities, Settings
 
@@ -32,7 +33,9 @@ def seeded(kind, count=12):
     for seed in range(count):
         rng = random.Random(f"test {seed}")
         fault = kind(Scene.random(rng))
-        yield fault, fault.investigate(rng)
+        diagnosis = fault.investigate(rng)
+        assert set(diagnosis.trials) == set(fault.evidence)  # the answer accounts for every run
+        yield fault, diagnosis
 
 
 def on_the_reported_model(kind, edge, **changes):
@@ -57,12 +60,16 @@ def test_what_no_experiment_can_separate_stays_open(kind):
         assert fault.causes <= set(diagnosis.named("open"))
 
 
-@pytest.mark.parametrize(
-    "kind", [faults.band, faults.only_aligned, faults.only_unaligned, faults.small_sizes_too], ids=name
-)
+@pytest.mark.parametrize("kind", [each for each in faults.NOT_MONOTONE if each is not faults.hole], ids=name)
 def test_bands_and_alignment_are_seen(kind):
     for fault, diagnosis in seeded(kind):
         assert diagnosis.monotone is False
+        assert fault.wrong_claims(diagnosis) == [] and fault.is_named_by(diagnosis)
+
+
+@pytest.mark.parametrize("kind", [*faults.TWO_THRESHOLDS, *faults.OTHER_AXES, faults.fading_in], ids=name)
+def test_second_thresholds_other_axes_and_gradual_faults_get_a_whole_answer(kind):
+    for fault, diagnosis in seeded(kind):
         assert fault.wrong_claims(diagnosis) == [] and fault.is_named_by(diagnosis)
 
 
@@ -99,7 +106,7 @@ def test_the_alignment_is_named():
     fault = Fault(REPORTED, set(), lambda t: t.settings.capacity > 1100 and t.settings.capacity % 64 == 0)
     diagnosis = fault.investigate(random.Random(0))
     assert diagnosis.first_bad == 1152
-    assert "only multiples of" in diagnosis.notes[0]
+    assert "but only at multiples of 64" in summary(diagnosis)
 
 
 def test_a_cache_that_binds_only_doublings_gives_a_range_and_the_cause():
@@ -321,8 +328,10 @@ def test_it_asks_only_for_what_the_runner_declares(kind, abilities):
 def test_a_size_that_only_the_matrix_ran_can_break_the_pattern():
     fault, _ = on_the_reported_model(faults.sequence_dimension, 2048)
     fault.evidence[REPORTED.at(3000)] = [Observation("good")]
+    fault.fails = lambda t: 2048 <= t.settings.capacity != 3000
     diagnosis = fault.investigate(random.Random(0))
     assert diagnosis.monotone is False and "passes at 3000" in diagnosis.notes[0]
+    assert diagnosis.bands[0] == (2048, 2999)
 
 
 def test_a_runner_that_crashes_on_any_ballast_shows_no_memory_pressure():

@@ -1,25 +1,35 @@
 """Turns the command's options into a question, and refuses one that cannot be answered."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
+from kvcliff.analysis.investigate.axes import option_axis, option_that_separates, target_axis
+from kvcliff.analysis.investigate.evidence import Trial
 from kvcliff.analysis.investigate.models import state_shape, variants_of
 from kvcliff.analysis.investigate.question import (
+    OPTION_AXIS,
+    Ends,
     Question,
     SearchAxis,
     Subject,
     choose_ends,
     choose_options,
     choose_subject,
+    failing_rows,
 )
 from kvcliff.analysis.investigate.sizes import power_of_two_from
+from kvcliff.config import limits
 from kvcliff.core.errors import KvcliffError
-from kvcliff.core.options import Options
+from kvcliff.core.options import Options, OptionValue, typed_value
 from kvcliff.core.records import Abilities, Cell, Settings
-from kvcliff.core.rows import Table
+from kvcliff.core.rows import Row, Table
 from kvcliff.core.settings import DEFAULTS
 from kvcliff.pipeline.lab import Lab
 from kvcliff.pipeline.planner import unavailable
 from kvcliff.pipeline.probing import TargetState
+
+MOST_ALTERNATIVES = 8
 
 
 def ready_target(lab: Lab, name: str) -> TargetState:
@@ -37,56 +47,32 @@ class Arguments:
     model: str | None
     target: str | None
     prompt: str | None
-    axis: SearchAxis | None
-    good: int | None
-    bad: int | None
+    axis: str | None
+    good: OptionValue | None
+    bad: OptionValue | None
     capacity: int | None
     tokens: int | None
     state: str | None
     extra_runs: int
     runtime_options: Options | None = None
+    targets: Sequence[str] = ()
+    values: Sequence[OptionValue] = ()
+    confidence: float = Question.confidence
 
 
 def ask(lab: Lab, table: Table, options: Arguments) -> tuple[Subject, Question]:
     """What to investigate and how, from the options, the config and the runs so far."""
-    subject = choose_subject(lab.config, table.rows, options.model, options.target, options.prompt)
+    axis = _axis(options)
+    subject = _subject(lab, table, options)
     target, model = ready_target(lab, subject.target), lab.model(subject.model)
+    targets = options.targets or [subject.target]
     rows = [
         row
         for row in table.rows
-        if (row.bundle_id, row.target, row.prompt) == (model.facts.bundle_id, subject.target, subject.prompt)
+        if (row.bundle_id, row.prompt) == (model.facts.bundle_id, subject.prompt) and row.target in targets
     ]
-    chosen = choose_options(rows) if options.runtime_options is None else options.runtime_options
-    rows = [row for row in rows if row.option_set == chosen]
-    abilities = target.abilities or Abilities()
-    if abilities.dynamic and options.axis == "capacity":
-        raise KvcliffError(
-            f"Target {subject.target} has a dynamic cache, so it has no capacity to vary. Use --axis fill."
-        )
-    ends = choose_ends(rows, "fill" if abilities.dynamic else options.axis, options.good, options.bad)
-    if ends.good >= ends.bad:
-        raise KvcliffError(f"--good ({ends.good}) must be smaller than --bad ({ends.bad}).")
-    like = ends.like or _first_in_matrix(lab, subject) or Settings(capacity=ends.bad)
-    tokens, context = options.tokens or like.tokens, model.facts.context
-    # The search adds these back where the fault needs them. All else stays as in the cell that failed.
-    plain = {name: DEFAULTS[name] for name in ("compile_cache", "temperature", "fill", "turns")}
-    strategy = "fixed" if "fixed" in abilities.strategies else "growing"
-    base = like.model_copy(
-        update={**plain, "capacity": ends.bad, "tokens": tokens, "strategy": strategy, "options": chosen}
-    )
-    if ends.axis == "fill":
-        roomy = power_of_two_from(ends.bad + tokens)
-        usual = (
-            like.capacity
-            if ends.like and like.capacity >= ends.bad + tokens
-            else min(roomy, context or roomy)
-        )
-        base = base.model_copy(update={"capacity": options.capacity or usual})
-    elif options.capacity:
-        raise KvcliffError("--capacity is the cache's size for --axis fill. Here, --good and --bad give it.")
-    elif ends.like and like.fill + tokens <= ends.good:
-        base = base.model_copy(update={"fill": like.fill})
-
+    if all(each is None for each in (axis, options.good, options.bad, options.runtime_options)):
+        axis = option_that_separates(rows)
     cell = Cell(
         model=subject.model,
         target=subject.target,
@@ -94,34 +80,218 @@ def ask(lab: Lab, table: Table, options: Arguments) -> tuple[Subject, Question]:
         settings=Settings(capacity=1, tokens=1),
     )
     question = Question(
-        axis=ends.axis,
-        good=ends.good,
-        bad=ends.bad,
-        base=base,
+        axis=axis or "capacity",
+        good=0,
+        bad=0,
+        base=cell.settings,
         prompt_tokens=len(lab.prompt_ids(cell)),
-        context=context,
+        context=model.facts.context,
         shape=state_shape(model, options.state),
         has_compile_cache=target.compile_cache,
-        temperature=like.temperature or Question.temperature,
-        may_change_axis=options.axis is None,
+        may_change_axis=axis is None,
         extra_runs=options.extra_runs,
-        abilities=abilities,
-        rebuilds=tuple(variants_of(lab, subject).rebuilds()),
+        abilities=target.abilities or Abilities(),
+        confidence=options.confidence,
     )
+    if question.is_of_size:
+        question = _along_size(lab, subject, question, rows, options)
+    else:
+        question = _along_values(lab, subject, question, rows, options)
     _check_fits(question, subject)
     return subject, question
 
 
+def _axis(options: Arguments) -> str | None:
+    axis = options.axis or ("target" if options.targets else None)
+    is_option = bool(axis and axis.startswith(OPTION_AXIS) and axis != OPTION_AXIS)
+    if axis not in (None, "capacity", "fill", "target") and not is_option:
+        raise KvcliffError(f"--axis is capacity, fill, target or options.NAME, not {axis!r:.60}.")
+    if (axis == "target") != bool(options.targets):
+        raise KvcliffError(
+            "--axis target goes with --targets A,B,C: two or more targets, oldest build first."
+        )
+    if options.values and not is_option:
+        raise KvcliffError("--values lists an option's values in order, so it goes with --axis options.NAME.")
+    return axis
+
+
+def _subject(lab: Lab, table: Table, options: Arguments) -> Subject:
+    target = options.target
+    if options.targets:
+        if target:
+            raise KvcliffError("Give --target or --targets, not both.")
+        for name in options.targets:
+            ready_target(lab, name)
+        failing = _reported(
+            [row for row in table.rows if row.target in options.targets and _is_own(lab, row)]
+        )
+        target = failing[0].target if failing else options.targets[-1]
+    model = options.model and (lab.name_on(options.model, target) if target else options.model)
+    return choose_subject(lab.config, table.rows, model, target, options.prompt)
+
+
+def _is_own(lab: Lab, row: Row) -> bool:
+    return row.model in lab.config.models and row.prompt in lab.config.prompts
+
+
+def _reported(rows: Sequence[Row]) -> list[Row]:
+    """The failures that a search starts from: the matrix's, or else the first. Its runs change neither."""
+    failing = failing_rows(rows)
+    return [row for row in failing if row.current] or sorted(failing, key=lambda row: row.run_ids)[:1]
+
+
+def _along_size(
+    lab: Lab, subject: Subject, question: Question, rows: Sequence[Row], options: Arguments
+) -> Question:
+    chosen = options.runtime_options
+    if chosen is None:
+        chosen = choose_options(_reported(rows) or rows)
+    rows = [row for row in rows if row.option_set == chosen]
+    if question.dynamic and options.axis == "capacity":
+        raise KvcliffError(
+            f"Target {subject.target} has a dynamic cache, so it has no capacity to vary. Use --axis fill."
+        )
+    ends = _ends(question, rows, options)
+    if ends.good >= ends.bad:
+        raise KvcliffError(f"--good ({ends.good}) must be smaller than --bad ({ends.bad}).")
+    like = ends.like or _first_in_matrix(lab, subject) or Settings(capacity=ends.bad)
+    tokens, context = options.tokens or like.tokens, question.context
+    # The search adds these back where the fault needs them. All else stays as in the cell that failed.
+    plain = {name: DEFAULTS[name] for name in ("compile_cache", "temperature", "fill", "turns")}
+    strategy = "fixed" if "fixed" in question.abilities.strategies else "growing"
+    base = like.model_copy(
+        update={**plain, "capacity": ends.bad, "tokens": tokens, "strategy": strategy, "options": chosen}
+    )
+    if ends.axis == "fill":
+        roomy = power_of_two_from(ends.bad + tokens)
+        usual = like.capacity if like.capacity >= ends.bad + tokens else min(roomy, context or roomy)
+        base = base.model_copy(update={"capacity": options.capacity or usual})
+    elif options.capacity:
+        raise KvcliffError("--capacity is the cache's size for --axis fill. Here, --good and --bad give it.")
+    in_matrix = any(row.current for row in failing_rows(rows))
+    return replace(
+        question,
+        axis=ends.axis,
+        good=ends.good,
+        bad=ends.bad,
+        base=base,
+        temperature=like.temperature or Question.temperature,
+        rebuilds=tuple(variants_of(lab, subject).rebuilds()),
+        reported=like if in_matrix else _heaviest(lab, subject, [subject.target], chosen),
+        alternatives=_alternatives(lab, subject, base),
+    )
+
+
+def _ends(question: Question, rows: Sequence[Row], options: Arguments) -> Ends:
+    """Where the matrix has no passing size, the good end is the smallest size that can run."""
+    good, bad = _size("--good", options.good), _size("--bad", options.bad)
+    named: SearchAxis = "fill" if question.dynamic or question.axis == "fill" else "capacity"
+    axis = named if options.axis or question.dynamic else None
+    failing = _reported(rows)
+    if good and bad:
+        return Ends(named, good, bad, failing[0].settings if failing else None)
+    in_matrix = bool(failing) and failing[0].current
+    try:
+        return choose_ends([row for row in rows if row.current or not in_matrix], axis, good, bad)
+    except KvcliffError:
+        if good or not failing:
+            raise
+    like, least = failing[0].settings, question.prompt_tokens
+    if named == "fill":
+        high = bad or max(like.fill, least)
+        return Ends(named, least if least < high else 1, high, like)
+    return Ends(named, least + (options.tokens or like.tokens), bad or like.capacity, like)
+
+
+def _size(flag: str, value: OptionValue | None) -> int | None:
+    value = typed_value(value) if isinstance(value, str) else value
+    value = int(value) if isinstance(value, float) and value.is_integer() else value
+    if value is not None and not (type(value) is int and 1 <= value <= limits.CAPACITY):
+        raise KvcliffError(
+            f"{flag} must be a size from 1 to {limits.CAPACITY}, not {value!r:.60}. "
+            "For an option's values, give --axis options.NAME."
+        )
+    return value if isinstance(value, int) else None
+
+
+def _along_values(
+    lab: Lab, subject: Subject, question: Question, rows: Sequence[Row], options: Arguments
+) -> Question:
+    """A search over targets or over an option keeps the whole cell that failed."""
+    name, given = question.axis.removeprefix(OPTION_AXIS), options.runtime_options
+
+    def apart_from_axis(values: Options) -> Options:
+        return Options({key: each for key, each in values.items() if OPTION_AXIS + key != question.axis})
+
+    if given is not None:
+        rows = [row for row in rows if apart_from_axis(row.option_set) == apart_from_axis(given)]
+    failing = _reported(rows)
+    like = (
+        failing[0].settings
+        if failing
+        else _heaviest(lab, subject, options.targets or [subject.target], given)
+    )
+    if like is None and not options.capacity:
+        raise KvcliffError(
+            f"Give --capacity, or put model {subject.model} with prompt {subject.prompt} in the matrix."
+        )
+    like = like or Settings(capacity=1, strategy=question.abilities.strategies[0])
+    changes: dict[str, Any] = {
+        "capacity": options.capacity or like.capacity,
+        "tokens": options.tokens or like.tokens,
+        "options": apart_from_axis(like.options if given is None else given),
+    }
+    question = replace(question, base=like.model_copy(update=changes), may_change_axis=False)
+    if question.axis == "target":
+        return target_axis(question, options.targets, options.good, options.bad)
+    if name not in question.abilities.options:
+        declared = ", ".join(question.abilities.options) or "none"
+        raise KvcliffError(f"Target {subject.target} has no option {name!r:.60}. It declares: {declared}.")
+    listed = [cell.settings.options.get(name) for cell in lab.config.cells() if cell.target == subject.target]
+    in_matrix = [value for value in listed if value is not None]
+    return option_axis(question, rows, in_matrix, options.values, options.good, options.bad)
+
+
+def _cells(lab: Lab, subject: Subject) -> list[Cell]:
+    return [
+        cell for cell in lab.config.cells() if (cell.model, cell.prompt) == (subject.model, subject.prompt)
+    ]
+
+
 def _first_in_matrix(lab: Lab, subject: Subject) -> Settings | None:
-    cells = (cell for cell in lab.config.cells() if Subject(cell.model, cell.target, cell.prompt) == subject)
+    cells = (cell for cell in _cells(lab, subject) if cell.target == subject.target)
     first = min((cell.settings for cell in cells), key=lambda each: each.temperature, default=None)
     return first and first.model_copy(update={"ballast_mib": 0})
+
+
+def _heaviest(lab: Lab, subject: Subject, targets: Sequence[str], options: Options | None) -> Settings | None:
+    """The cell of the matrix that is likeliest to show a fault, where none is known to."""
+
+    def weight(cell: Cell) -> tuple[object, ...]:
+        each = cell.settings
+        own = (cell.target in targets, options in (None, each.options), not each.ballast_mib)
+        return *own, each.capacity, each.fill, each.tokens, each.turns, each.temperature
+
+    cell = max(_cells(lab, subject), key=weight, default=None)
+    return cell.settings.model_copy(update={"ballast_mib": 0}) if cell else None
+
+
+def _alternatives(lab: Lab, subject: Subject, base: Settings) -> tuple[Trial, ...]:
+    """The other sets of options, and the other targets, on which the matrix runs this model and prompt."""
+    trials = (
+        Trial(base, target=None if cell.target == subject.target else cell.target).but(
+            options=cell.settings.options
+        )
+        for cell in _cells(lab, subject)
+    )
+    others = [trial for trial in dict.fromkeys(trials) if trial != Trial(base)]
+    return tuple(sorted(others, key=lambda each: each.target is not None)[:MOST_ALTERNATIVES])
 
 
 def _check_fits(question: Question, subject: Subject) -> None:
     capacity = question.at(question.bad).settings.capacity
     if question.context and capacity > question.context:
-        option = "--capacity" if question.axis == "fill" else "--bad"
+        option = "--bad" if question.axis == "capacity" else "--capacity"
         raise KvcliffError(
             f"Capacity {capacity} is above the context of model {subject.model}, {question.context}. "
             f"Lower {option}."

@@ -1,18 +1,20 @@
 """A diagnosis as JSON, for the terminal, and in results/diagnosis. docs/investigating.md lists its keys."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from kvcliff._util.files import safe_name, write_atomic, write_json
 from kvcliff._util.hashing import key_of
+from kvcliff.analysis.investigate.causes import CAUSE
 from kvcliff.analysis.investigate.driver import Investigation
 from kvcliff.analysis.investigate.evidence import Experiment, Observations, Trial
-from kvcliff.analysis.investigate.findings import Conclusion, Edge
+from kvcliff.analysis.investigate.findings import Conclusion, Conditions
 from kvcliff.analysis.investigate.search import budget
+from kvcliff.analysis.investigate.wording import conditions_in_words, limits, summary, widest_gap
 from kvcliff.config.models import Model
-from kvcliff.core.options import Options
+from kvcliff.core.options import Options, OptionValue
 from kvcliff.core.project import Project
 from kvcliff.core.rows import Table
 from kvcliff.models.forms.choice import ready_form
@@ -28,10 +30,17 @@ Document = dict[str, Any]
 
 def document_of(investigation: Investigation) -> Document:
     """The diagnosis with its runs and what they ran on, as `--json` prints it."""
-    diagnosis, evidence, target = investigation.diagnosis, investigation.evidence, investigation.target
-    question, identity = diagnosis.question, investigation.target.identity
+    diagnosis, evidence, lab = investigation.diagnosis, investigation.evidence, investigation.lab
+    question = diagnosis.question
+    # A search over targets is filed under the one at its edge that fails.
+    failing = question.at(question.bad if diagnosis.first_bad is None else diagnosis.first_bad)
+    subject = replace(investigation.subject, target=failing.target or investigation.subject.target)
+    identity = lab.target(subject.target).identity
     assert identity
-    planted = target_facts(investigation.lab.config.targets[investigation.subject.target], target).planted
+    targets = {subject.target, *(each.target for each in diagnosis.trials if question.axis == "target")}
+    planted = any(
+        target_facts(lab.config.targets[name], lab.target(name)).planted for name in targets if name
+    )
     experiments = [
         {
             **_described(investigation, trial, purpose),
@@ -44,33 +53,21 @@ def document_of(investigation: Investigation) -> Document:
     ]
     document: Document = {
         "format": FORMAT,
-        **asdict(investigation.subject),
+        **asdict(subject),
         "bundle_id": investigation.model.facts.bundle_id,
         **identity.model_dump(),
         "facts": dict(identity.facts),
         "evidence": "planted" if planted else "measured",
-        "summary": _summary(diagnosis),
+        "summary": summary(diagnosis),
         "complete": diagnosis.next is None,
         "axis": question.axis,
-        "good": question.good,
-        "bad": question.bad,
+        "good": question.value(question.good),
+        "bad": question.value(question.bad),
         "settings": question.base.model_dump(exclude={str(question.axis)}),
         "state": str(question.shape) if question.shape else None,
-        "last_good": diagnosis.last_good,
-        "first_bad": diagnosis.first_bad,
-        "exact": _is_exact(diagnosis),
-        "monotone": diagnosis.monotone,
-        "causes": [
-            {
-                "name": name,
-                "status": finding.status,
-                "evidence": f"{finding.why} Runs: {', '.join(runs)}." if runs else finding.why,
-                "why": finding.why,
-                "runs": runs,
-            }
-            for name, finding in diagnosis.causes.items()
-            for runs in [_runs(evidence, finding.trials)]
-        ],
+        **_findings(diagnosis),
+        "passes_with": [_described(investigation, trial, "it passes") for trial in diagnosis.passes_with],
+        "causes": [_cause(name, diagnosis, evidence) for name in diagnosis.causes],
         "device_runs": len(_runs(evidence, diagnosis.trials)),
         "experiments": experiments,
         "probes": _entries(investigation.probes),
@@ -84,7 +81,11 @@ def document_of(investigation: Investigation) -> Document:
     form = ready_form(investigation.model) if investigation.probes else None
     return document | {
         "probe_form": str(form) if form else None,
-        "notes": [*diagnosis.notes, *_caveats(dismissed, table.notices.get(investigation.subject.target))],
+        "notes": [
+            *diagnosis.notes,
+            *limits(diagnosis),
+            *_caveats(dismissed, table.notices.get(subject.target)),
+        ],
         "dismissed": dismissed,
         "last_run": max(times, default=None),
         "ledger": dict(sorted(ledger.items())),
@@ -128,7 +129,14 @@ def _entries(models: dict[str, Model]) -> Document:
 
 def _described(investigation: Investigation, trial: Trial, purpose: str) -> Document:
     model = investigation.model_name(trial)
-    return {"cell": str(trial), "purpose": purpose, "model": model, "settings": trial.settings.model_dump()}
+    target = trial.target or investigation.subject.target
+    return {
+        "cell": str(trial),
+        "purpose": purpose,
+        "model": model,
+        "target": target,
+        "settings": trial.settings.model_dump(),
+    }
 
 
 def _runs(evidence: Observations, trials: Iterable[Trial]) -> list[str]:
@@ -137,25 +145,71 @@ def _runs(evidence: Observations, trials: Iterable[Trial]) -> list[str]:
     )
 
 
-def _is_exact(diagnosis: Conclusion) -> bool:
-    low, high = diagnosis.last_good, diagnosis.first_bad
-    return low is not None and high is not None and Edge(low, high).exact
+def _findings(diagnosis: Conclusion) -> Document:
+    """The edge and the shape, in the axis's own values."""
+    question, rule = diagnosis.question, diagnosis.question.multiples
+
+    def value(size: int | None) -> OptionValue | None:
+        return None if size is None else question.value(size)
+
+    def pair(sizes: tuple[int, int]) -> list[OptionValue]:
+        return [question.value(size) for size in sorted(sizes, reverse=question.backwards)]
+
+    gap, of_targets = widest_gap(diagnosis), question.axis == "target"
+    found: Document = {
+        "last_good": value(diagnosis.last_good),
+        "first_bad": value(diagnosis.first_bad),
+        "exact": diagnosis.exact,
+        "monotone": diagnosis.monotone,
+        "gradual": diagnosis.gradual,
+        "position": diagnosis.position.first if diagnosis.position else None,
+        "conditions": _conditions(diagnosis.conditions),
+        "multiple_of": rule.step if rule and rule.spared else None,
+        "only_multiples_of": rule.step if rule and not rule.spared else None,
+        "bands": [pair(band) for band in sorted(diagnosis.bands, reverse=question.backwards)],
+        "rate": diagnosis.rate,
+        "confidence": diagnosis.confidence,
+        "could_miss": diagnosis.could_miss,
+        "widest_gap": gap and pair(gap),
+    }
+    if isinstance(question.values, tuple):
+        found["targets" if of_targets else "values"] = list(
+            question.values[:: -1 if question.backwards else 1]
+        )
+    if of_targets:
+        found["first_fixed"] = _first_fixed(diagnosis)
+    return found
 
 
-def _summary(diagnosis: Conclusion) -> str:
-    supported, still_open = diagnosis.named("supported"), diagnosis.named("open")
-    axis = "capacity" if diagnosis.question.axis == "capacity" else "a prompt length of"
-    if diagnosis.first_bad is None and not supported:
-        return "The search is not finished." if diagnosis.next else "No edge was found."
-    edge = "It comes and goes"
-    if diagnosis.last_good is not None:
-        edge = f"It passes at {axis} {diagnosis.last_good} and fails at {diagnosis.first_bad}"
-    if diagnosis.next:
-        return f"{edge}; the search is not finished."
-    if not supported:
-        return f"{edge}; no cause was shown, and {', '.join(still_open) or 'none'} stayed open."
-    rest = f", with {', '.join(still_open)} still open" if still_open else ""
-    return f"{edge}; the runs support {' and '.join(supported)}{rest}."
+def _first_fixed(diagnosis: Conclusion) -> OptionValue | None:
+    """The first target that passes after the last that fails, in the order of the list."""
+    question = diagnosis.question
+    if diagnosis.next or diagnosis.last_good is None or diagnosis.first_bad is None:
+        return None
+    failing = [diagnosis.first_bad, *(size for band in diagnosis.bands for size in band)]
+    if question.backwards:
+        later = [size for size in reversed(diagnosis.tried) if size < min(failing)]
+    else:
+        later = [size for size in diagnosis.tried if size > max(failing) and diagnosis.bands]
+    return question.value(later[0]) if later else None
+
+
+def _conditions(conditions: Conditions) -> Document:
+    return {
+        name: {"equals": each.equals} if each.least is None else {"min": each.least, "max": each.most}
+        for name, each in conditions.items()
+    }
+
+
+def _cause(name: str, diagnosis: Conclusion, evidence: Observations) -> Document:
+    """A cause is supported only beside whatever else the fault needs."""
+    finding = diagnosis.causes[name]
+    why, runs = finding.why, _runs(evidence, finding.trials)
+    others = {key: each for key, each in diagnosis.conditions.items() if key not in CAUSE[name].settings}
+    if others and finding.status == "supported":
+        why += f" The fault shows only {conditions_in_words(others)}."
+    evidence_text = f"{why} Runs: {', '.join(runs)}." if runs else why
+    return {"name": name, "status": finding.status, "evidence": evidence_text, "why": why, "runs": runs}
 
 
 _ORDER = ("supported", "open", "excluded")
@@ -201,14 +255,14 @@ def markdown_text(document: Document) -> str:
 
 def _title(document: Document) -> str:
     planted = " (planted, not measured)" if document["evidence"] == "planted" else ""
-    target = with_options(document["target"], Options(document["settings"].get("options")))
+    name = ", ".join(document["targets"]) if document.get("targets") else document["target"]
+    target = with_options(name, Options(document["settings"].get("options")))
     return f"{document['model']} on {target}{planted}"
 
 
 def _remarks(document: Document) -> list[str]:
-    monotone = ["No size that was tried breaks that pattern."] if document["monotone"] else []
     form = [f"Probes take the bundle's form. {document['probe_form']}"] if document.get("probe_form") else []
-    return [*monotone, *document["notes"], *form]
+    return [*document["notes"], *form]
 
 
 def _causes(document: Document) -> list[Document]:

@@ -16,7 +16,7 @@ from kvcliff.config.schema import Prompt
 from kvcliff.core import proof
 from kvcliff.core.errors import KvcliffError, NotNow
 from kvcliff.core.proof import PASSING
-from kvcliff.core.records import Cell
+from kvcliff.core.records import Abilities, Cell, Settings
 from kvcliff.core.rows import Table
 from kvcliff.judge.case import Case
 from kvcliff.judge.policy import Policy
@@ -36,15 +36,28 @@ def attempts_of(
     controls = [case for case in others if case.records[0].cell_key not in own]
     judgements = judge([*cases.values(), *controls], policy)
     return {
-        trial: [_attempt(case, each, also_bad) for each in judgement.each_attempt]
+        trial: [
+            _attempt(case, each, also_bad, judgement.verdict == "flaky") for each in judgement.each_attempt
+        ]
         for (trial, case), judgement in zip(cases.items(), judgements, strict=False)
     }
 
 
-def _attempt(case: Case, judged: proof.Attempt, also_bad: Collection[str]) -> Observation:
+def _attempt(case: Case, judged: proof.Attempt, also_bad: Collection[str], flaky: bool) -> Observation:
     outcome, remark = _outcome(case, judged, also_bad)
     died = judged.verdict in {"crashed", "hung"}.difference(also_bad)
-    return Observation(outcome, judged.verdict, remark, judged.record.run_id, judged.record.gpu, died)
+    record = judged.record
+    return Observation(
+        outcome, judged.verdict, remark, record.run_id, record.gpu, died, _onset(judged), flaky
+    )
+
+
+def _onset(judged: proof.Attempt) -> int | None:
+    """A crash, an impossible speed, or work that the GPU dropped shows no place in the output."""
+    gpu = judged.record.gpu
+    if judged.finding is None or judged.too_fast or (gpu and gpu.failed):
+        return None
+    return proof.trusted_tokens([judged])
 
 
 def _outcome(case: Case, judged: proof.Attempt, also_bad: Collection[str]) -> tuple[Outcome, str]:
@@ -63,6 +76,7 @@ def _outcome(case: Case, judged: proof.Attempt, also_bad: Collection[str]) -> tu
 
 
 PROBE_PROMPT = "probe prompt"
+_LONGEST_STEM = 40
 
 
 class Untestable(KvcliffError):
@@ -91,17 +105,23 @@ class Investigation:
         self._cases: dict[Trial, Case] = {}
         self._impossible: dict[Trial, list[Observation]] = {}
         here = [each.case for each in table.entries if each.case and each.case.target_is_current]
-        here = [case for case in here if case.target == subject.target]
+        targets = question.values if question.axis == "target" and question.values else [subject.target]
+        here = [case for case in here if case.target in targets]
         self._others = [case for case in here if case.model_facts.bundle_id == self.model.facts.bundle_id]
         earlier = [record for case in here for record in case.records if retry]
         # A refusal says nothing of the fault, so it gives way to the new attempt. A crash stays.
         self._set_aside = {record.run_id for record in earlier if record.status == "refused"}
         self._to_retry = {record.run_id for record in earlier if record.status in ("crashed", "hung")}
         self._rebuilder = variants_of(lab, subject)
+        self._prompt_ids = lab.prompt_ids(self._cell(Trial(Settings(capacity=1, tokens=1))))
+        self._diagnosis: Conclusion | None = None
+        self._unscored: list[Trial] = []
+        self._read_own_cells(table, targets)
 
     @property
     def diagnosis(self) -> Conclusion:
-        return advance(self.question, self.evidence)
+        self._diagnosis = self._diagnosis or advance(self.question, self.evidence)
+        return self._diagnosis
 
     def read_ledger(self) -> None:
         """Follows the search as far as it goes with no device time."""
@@ -109,10 +129,12 @@ class Investigation:
             self._learn(experiment.trial, run=False)
             if self._is_new(experiment.trial):
                 return
-        self._read_other_sizes()
 
     def run(self, announce: Callable[[Experiment], None]) -> None:
         """Runs experiments until the diagnosis is final. `announce` is called before each new run."""
+        for trial in self._unscored:  # their command may have been killed before the oracle saw them
+            del self._cases[trial]
+            self._learn(trial, run=True)
         while experiment := self._next():
             self._learn(experiment.trial, run=True, before_a_run=partial(announce, experiment))
 
@@ -134,21 +156,31 @@ class Investigation:
 
     def _next(self) -> Experiment | None:
         for trial, case in self._cases.items():
-            if case.records[-1].run_id in self._to_retry:
+            if case.records[-1].run_id in self._to_retry and trial in self.diagnosis.trials:
                 self._to_retry.remove(case.records[-1].run_id)
                 return Experiment(trial, len(case.records) + 1, "try again after a crash or a hang")
-        if self.diagnosis.next is None:
-            self._read_other_sizes()
         return self.diagnosis.next
 
-    def _read_other_sizes(self) -> None:
-        """The answer must not contradict a size that only the matrix or an earlier search ran."""
-        question = self.diagnosis.question
-        for case in self._others:
-            trial = Trial(case.settings)
-            size = question.size_of(trial)
-            if size and question.smallest <= size <= question.largest and self._is_new(trial):
-                self._learn(trial, run=False)
+    def _read_own_cells(self, table: Table, targets: Collection[object]) -> None:
+        """Starts from all that the ledger has of this bundle and prompt, whoever ran it."""
+        own = (self.subject.model, self.model.facts.bundle_id)
+        for entry in table.entries:
+            row, case = entry.row, entry.case
+            if not (case and entry.judgement and case.target_is_current and case.target in targets):
+                continue
+            length, fill = len(case.prompt_ids), case.settings.fill
+            cut = length if row.prompt == self._cut_prompt(length) else 0
+            start = self._prompt_ids[: cut or None]
+            same = case.prompt_ids[: len(start)] == start and length == max(len(start), fill)
+            if (row.model, row.bundle_id) == own and (cut or row.prompt == self.subject.prompt) and same:
+                trial = Trial(
+                    case.settings, cut=cut, target=case.target if self.question.axis == "target" else None
+                )
+                self._cases[trial] = case
+                doubted = any(each.verdict == "suspect" for each in entry.judgement.each_attempt)
+                if doubted and any(record.repeat == 0 for record in case.records):
+                    self._unscored.append(trial)
+        self._judge()
 
     def _is_new(self, trial: Trial) -> bool:
         return trial not in self._cases and trial not in self._impossible
@@ -166,9 +198,17 @@ class Investigation:
             if entry and entry.case:
                 self._cases[trial] = entry.case
         except KvcliffError as error:
-            if isinstance(error, NotNow) or (trial.is_plain and not isinstance(error, Untestable)):
+            is_aside = bool(trial.target) and self.question.axis != "target"  # it may well be away
+            is_usual = trial.is_plain and not trial.cut
+            if not is_aside and (
+                isinstance(error, NotNow) or (is_usual and not isinstance(error, Untestable))
+            ):
                 raise
             self._impossible[trial] = [Observation("unbound", "not-run", str(error))]
+        self._judge()
+
+    def _judge(self) -> None:
+        self._diagnosis = None
         cases = {
             each: replace(case, records=records)
             for each, case in self._cases.items()
@@ -179,7 +219,10 @@ class Investigation:
         )
 
     def _check_testable(self, trial: Trial) -> None:
-        only_doubles = self.lab.config.targets[self.subject.target].runner_spec.apple_engine
+        target = trial.target or self.subject.target
+        if lacking := (self.lab.target(target).abilities or Abilities()).lacking(trial.settings):
+            raise Untestable(f"Target {target} does not declare {lacking}")
+        only_doubles = self.lab.config.targets[target].runner_spec.apple_engine
         if only_doubles and trial.settings.strategy == "growing" and trial.settings.capacity % 2:
             raise Untestable("This cache can only double, so at an odd size it never grows")
 
@@ -194,6 +237,9 @@ class Investigation:
             prompt = PROBE_PROMPT + "+" * (PROBE_PROMPT in self.lab.config.prompts)
             assert spec.source and spec.source.probe
             self.lab.add_prompt(prompt, Prompt(ids=probe_prompt(spec.source.probe)))
+        elif trial.cut:
+            prompt = self._cut_prompt(trial.cut)
+            self.lab.add_prompt(prompt, Prompt(ids=list(self._prompt_ids[: trial.cut])))
         if trial.rebuilt:
             spec = self._rebuilder.rebuilt(spec, trial.rebuilt, trial.settings.capacity)
         if not trial.is_plain:
@@ -201,6 +247,11 @@ class Investigation:
             self.lab.add_model(model, spec)
         done = {record.repeat for record in self._cases[trial].records} if trial in self._cases else ()
         repeats = 1 + next(number for number in itertools.count() if number not in done)
-        return Cell(
-            model=model, target=self.subject.target, prompt=prompt, settings=trial.settings, repeats=repeats
-        )
+        target = trial.target or self.subject.target
+        return Cell(model=model, target=target, prompt=prompt, settings=trial.settings, repeats=repeats)
+
+    def _cut_prompt(self, length: int) -> str:
+        name = f"{self.subject.prompt[:_LONGEST_STEM]} cut to {length}"
+        while name in self.lab.config.prompts:
+            name += "+"
+        return name

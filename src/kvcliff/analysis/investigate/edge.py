@@ -1,11 +1,11 @@
-"""Finding the edge: checking both ends, narrowing them to adjacent sizes, and looking on for bands."""
+"""Finding the edge: narrowing two ends to adjacent sizes, and looking on for what breaks the pattern."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import chain, pairwise, takewhile
 
-from kvcliff.analysis.investigate.evidence import EvidenceReader
+from kvcliff.analysis.investigate.evidence import EvidenceReader, Trial
 from kvcliff.analysis.investigate.findings import Edge
+from kvcliff.analysis.investigate.posterior import Posterior, Tally, rate_rises
 from kvcliff.analysis.investigate.question import Question
 from kvcliff.analysis.investigate.sizes import (
     alignment,
@@ -16,64 +16,11 @@ from kvcliff.analysis.investigate.sizes import (
     roundest,
 )
 
-
-class NoEdge(Exception):
-    """The ends are not good and bad. The message says what to do."""
-
-
-def reproduce(book: EvidenceReader, asked: Question) -> Question:
-    """The question under the first conditions that make its bad end fail."""
-    end = asked.at(asked.bad)
-    if book.fails(end, "check the bad end") is None and book.count(end, "unclear"):
-        book.fails(asked.at(asked.good), "check the good end")  # the judge can compare the two
-    for question in _variations(asked):
-        if book.fails(question.at(question.bad), "bring the fault out another way"):
-            return question
-    if book.passes(end, "check the bad end", times=3):
-        raise NoEdge(
-            f"The bad end is not bad: {end} passes, and no other condition tried makes it fail. "
-            "Give a --bad size at which the fault shows."
-        )
-    raise NoEdge(
-        f"The bad end was not shown to be bad: {book.remark(end)}. "
-        "Give another --bad size, or --count-as-bad suspect if a suspect output is the fault."
-    )
-
-
-def check_good_end(book: EvidenceReader, question: Question) -> None:
-    """Raises `NoEdge` unless the good end passes."""
-    end = question.at(question.good)
-    fails = book.fails(end, "check the good end")
-    if fails is None:
-        raise NoEdge(f"The good end was not shown to be good: {book.remark(end)}. Give another --good size.")
-    if fails:
-        book.fails(end, "check the good end", times=3)  # it may be flaky
-        other = ", or try --axis capacity" if question.axis == "fill" else ""
-        raise NoEdge(f"The good end is not good: {end} fails. Give a smaller --good size{other}.")
-
-
-def _variations(asked: Question) -> Iterator[Question]:
-    yield asked
-    growing = asked.but(strategy="growing")
-    yield growing
-    if asked.abilities.lacking(growing.base):  # the conditions below are then tried without it
-        growing = asked
-    yield asked.but(temperature=asked.temperature)
-    longest = asked.bad - asked.base.tokens
-    if asked.axis == "capacity" and asked.may_change_axis and asked.good < longest:
-        yield replace(asked.but(capacity=asked.bad), axis="fill", bad=longest)
-    yield growing.but(temperature=asked.temperature)
-    if asked.base.tokens > 1:
-        yield growing.but(turns=2)
-    if asked.has_compile_cache:
-        yield asked.but(compile_cache="evicted")
-
-
 MOST_UNDECIDED = 6  # sizes that stay suspect, before a range is left as it is
 
 
 def find_edge(book: EvidenceReader, question: Question, *, keep_spare: int) -> Edge:
-    """Finds the edge: at the predicted places while runs are to spare, and then by bisection."""
+    """Finds a repeatable edge: at the predicted places while runs are to spare, and then by bisection."""
     low, high = question.good, question.bad
     for place, purpose in _predictions(question):
         for size in (place, place - 1):
@@ -85,26 +32,102 @@ def find_edge(book: EvidenceReader, question: Question, *, keep_spare: int) -> E
     return bisect(book, question, low, high)
 
 
-def bisect(book: EvidenceReader, question: Question, low: int, high: int) -> Edge:
-    """Narrows a passing and a failing size as far as it can, stepping round sizes that decide nothing."""
+def bisect(book: EvidenceReader, question: Question, low: int, high: int, *, falling: bool = False) -> Edge:
+    """Narrows a passing and a failing size as far as it can, stepping round sizes that decide nothing.
+
+    With `falling`, it is the lower size that fails, as at the far end of a band.
+    """
     undecided: list[int] = []
-    while high - low > 1 and len(undecided) < MOST_UNDECIDED:
-        if binds_coarsely(book, question):
-            size = roundest(low + 1, high - 1)
+    while len(undecided) < MOST_UNDECIDED:
+        if binds_coarsely(book, question) and question.values is None and high - low > 2 * MOST_UNDECIDED:
+            size: int | None = roundest(low + 1, high - 1)
             if size in undecided:  # then it will not bind a less round one either
                 break
         else:
             inside = sorted(each for each in undecided if low < each < high)
             start, end = max(pairwise([low, *inside, high]), key=lambda gap: gap[1] - gap[0])
-            if end - start == 1:
-                break
-            size = middle(start, end)
+            size = between(question, start, end)
+        if size is None:
+            break
         fails = book.fails(question.at(size), "bisect", retry=False)
         if fails is None:
             undecided.append(size)
         else:
-            low, high = (low, size) if fails else (size, high)
+            low, high = (low, size) if fails != falling else (size, high)
     return Edge(low, high)
+
+
+def between(question: Question, low: int, high: int) -> int | None:
+    """A size near the middle of two others at which the fault can show. None if there is none."""
+    if high - low < 2:
+        return None
+    centre, step = middle(low, high), question.multiples.step if question.multiples else 1
+    near = (centre, centre // step * step, -(-centre // step) * step, centre + 1, centre - 1)
+    return next((size for size in near if low < size < high and question.can_fail(size)), None)
+
+
+# The posterior must reach this share of the doubt that is stated, as real faults fit the model only roughly.
+CAUTION = 0.2
+NARROW = 8  # an interval that is worth no more runs than these:
+USUAL_FLAKY_RUNS = 100
+MOST_FLAKY_RUNS = 300
+
+
+def allowed_doubt(question: Question) -> float:
+    """The chance of error at which the search stops repeating."""
+    return CAUTION * (1 - question.confidence)
+
+
+def locate(book: EvidenceReader, question: Question) -> Edge | None:
+    """Finds the edge of a fault that comes and goes. None if the good end fails too, or is not cleared.
+
+    It runs whatever teaches most, until the edge is exact at the question's confidence or the runs are spent.
+    """
+    purpose = "where does a fault that comes and goes start?"
+    book.adopt(on_axis(book, question), purpose)
+    seen, belief = tallies(book, question), posterior(book, question)
+    if belief.first_bad == question.good:
+        return None
+    obstructed = {question.size_of(each) for each in on_axis(book, question) if book.is_obstructed(each)}
+    if len(obstructed) > 1:  # a target that binds few sizes leaves no choice of them
+        if book.fails(question.at(question.good), "check the good end") is not False:
+            return None
+        return bisect(book, question, question.good, question.bad)
+    low = belief.last_good(1 - allowed_doubt(question))
+    width = question.bad if low is None else belief.first_bad - low
+    enough = USUAL_FLAKY_RUNS if width <= NARROW or rate_rises(seen) else MOST_FLAKY_RUNS
+    if width > 1 and sum(map(sum, seen.values())) < enough + question.extra_runs:
+        size = belief.most_telling(lambda size: size not in obstructed)
+        if size is not None:
+            raise book.again(question.at(size), purpose)
+    if low is None and book.passes(question.at(question.good), "check the good end"):
+        low = question.good
+    return None if low is None else Edge(low, belief.first_bad)
+
+
+def on_axis(book: EvidenceReader, question: Question) -> list[Trial]:
+    """Every trial on the axis that has run, smallest first, whoever asked for it."""
+    sized = {size: trial for trial in book.evidence if (size := question.size_of(trial)) is not None}
+    return [sized[size] for size in sorted(sized) if question.smallest <= size <= question.largest]
+
+
+def tallies(book: EvidenceReader, question: Question) -> dict[int, Tally]:
+    """The passes and failures at each decided size between the ends."""
+    sized = ((question.size_of(trial), trial) for trial in book.results)
+    return {
+        size: book.tally(trial)
+        for size, trial in sized
+        if size is not None and question.good <= size <= question.bad
+        if question.can_fail(size) or size == question.good
+    }
+
+
+def posterior(book: EvidenceReader, question: Question, other_failures: int = 0) -> Posterior:
+    """What the runs between the ends say of the edge and the rate. Other failures speak only of the rate."""
+    seen = tallies(book, question)
+    top = max(size for size, tally in seen.items() if tally.failures)
+    seen[top] = Tally(seen[top].passes, seen[top].failures + other_failures)
+    return Posterior(question.good, seen, {size for size, _ in _predictions(question)})
 
 
 def binds_coarsely(book: EvidenceReader, question: Question) -> bool:
@@ -119,6 +142,8 @@ def binds_coarsely(book: EvidenceReader, question: Question) -> bool:
 
 def _predictions(question: Question) -> Iterator[tuple[int, str]]:
     """Sizes at which some cause would put the first failure."""
+    if question.values is not None:
+        return
     good, bad = question.good, question.bad
     for size in reversed(powers_of_two(good + 1, bad)):
         yield size, f"does it start at {size}, a power of two?"
@@ -132,7 +157,7 @@ def _predictions(question: Question) -> Iterator[tuple[int, str]]:
 
 
 ALIGNED = 64  # a size that this divides suits any tile or page that a kernel is likely to use
-SURVEY_STEPS = 4
+NEIGHBOURS = 3  # on each side of an edge in the prompt's length, before it counts as sharp
 EXCEPTION_REPEATS = 4  # a flaky fault looks like a band until its runs are repeated
 
 
@@ -140,9 +165,11 @@ def look_beyond(
     book: EvidenceReader, question: Question, edge: Edge, *, keep_spare: int, at_least: int = 0
 ) -> bool:
     """Whether the fault is monotone at every size tried."""
-    for done, (size, purpose) in enumerate(_checks(book, question, edge)):
-        if done >= at_least and book.spare <= keep_spare:
-            break
+    enough = book.runs + at_least
+    further = takewhile(
+        lambda _: book.runs < enough or book.spare > keep_spare, _further_checks(book, question, edge)
+    )
+    for size, purpose in chain(_needed_checks(book, question, edge), further):
         if book.fails(question.at(size), purpose, retry=False) == (size < edge.first_bad):
             break
     seen = results_by_size(book, question)
@@ -152,77 +179,70 @@ def look_beyond(
     return not exceptions
 
 
-def lowest_edge(book: EvidenceReader, question: Question) -> Edge:
-    """Looks below the edge that was found for another, as a fault that is not monotone may have."""
-    first_bad = _edge_seen(book, question).first_bad
-    for size in _spread(question.good, first_bad, SURVEY_STEPS):
-        if book.fails(question.at(size), "look for a lower edge", retry=False):
-            break
-    lowest = _edge_seen(book, question).first_bad
-    if lowest < first_bad:
-        # From the good end again: if only round sizes fail, an odd one that passed proves nothing.
-        bisect(book, question, question.good, lowest)
-    return _edge_seen(book, question)
-
-
 def results_by_size(book: EvidenceReader, question: Question) -> dict[int, bool]:
-    """Whether each decided size on the axis fails, smallest first."""
+    """Whether each decided size fails, smallest first, without those that alignment spares."""
     sized = ((question.size_of(trial), fails) for trial, fails in book.results.items())
-    return dict(sorted((size, fails) for size, fails in sized if size is not None))
-
-
-def describe_pattern(seen: dict[int, bool], first_bad: int) -> str:
-    """Words for a fault that is not monotone: where it fails, and any rule of alignment."""
-    stretches = [
-        f"{'fails' if fails else 'passes'} at {', '.join(map(str, sizes))}"
-        for fails, sizes in groupby(seen, seen.__getitem__)
-    ]
-    text = f"It is not monotone: it {'; '.join(stretches)}."
-    failing, passing = (
-        [alignment(size) for size, fails in seen.items() if size >= first_bad and fails is kind]
-        for kind in (True, False)
+    return dict(
+        sorted(
+            (size, fails)
+            for size, fails in sized
+            if size is not None and (question.can_fail(size) or size == question.good)
+        )
     )
-    if len(passing) > 1 and len(failing) > 1:
-        if min(passing) > max(failing):
-            text += f" From {first_bad} on, only multiples of {min(passing)} passed."
-        if min(failing) > max(passing):
-            text += f" From {first_bad} on, only multiples of {min(failing)} failed."
-    return text
 
 
-def _edge_seen(reader: EvidenceReader, question: Question) -> Edge:
-    seen = results_by_size(reader, question)
-    first_bad = min(size for size, fails in seen.items() if fails and size > question.good)
-    return Edge(max(size for size, fails in seen.items() if not fails and size < first_bad), first_bad)
+def neighbours(question: Question, edge: Edge) -> list[int]:
+    """The sizes on both sides of an edge that show whether it is sharp, nearest first.
+
+    Only along the prompt's length does a run's text change with the size, and a faint fault show by luck.
+    """
+    steps = range(1, NEIGHBOURS + 1) if question.axis == "fill" else ()
+    sizes = (size for step in steps for size in (edge.last_good - step, edge.first_bad + step))
+    return [size for size in sizes if question.smallest <= size <= question.largest]
 
 
-def _spread(low: int, high: int, steps: int) -> list[int]:
-    """Round sizes, one from each of `steps` equal parts of the range."""
-    cuts = [low + 1 + (high - low - 1) * step // steps for step in range(steps + 1)]
-    return [roundest(start, end - 1) for start, end in pairwise(cuts) if start < end]
+def _far(question: Question) -> int:
+    far = power_of_two_from(question.bad * 3 // 2)
+    return min(question.largest, far) if question.values is None else question.largest
 
 
-def _checks(reader: EvidenceReader, question: Question, edge: Edge) -> Iterator[tuple[int, str]]:
-    """The most telling first. Each is chosen after the one before it has run."""
+def _needed_checks(reader: EvidenceReader, question: Question, edge: Edge) -> Iterator[tuple[int, str]]:
+    """The sizes without which a band or a rule of alignment would pass for a plain edge."""
 
     def above() -> list[int]:
         return [size for size in results_by_size(reader, question) if size >= edge.first_bad]
 
-    far = min(question.largest, power_of_two_from(question.bad * 3 // 2))
+    far = _far(question)
+    if question.values is not None:
+        yield from ((size, "does the end of the list fit the edge?") for size in (far, question.smallest))
+        return
     coarse = binds_coarsely(reader, question)
-    if far > question.bad:
-        yield far, "does a much larger size fail too?"
-    odd = edge.first_bad + 1
-    if not coarse and odd <= question.largest and all(size % 2 == 0 for size in above()):
-        yield odd, "does an unaligned size fail too?"
-    aligned = -(-edge.first_bad // ALIGNED) * ALIGNED
-    if aligned <= question.largest and all(size % ALIGNED for size in above()):
+
+    def lacks_odd() -> bool:
+        return not coarse and all(size % 2 == 0 for size in above())
+
+    if far > question.bad + 1 and max(above()) < far - 1:  # one run can answer two questions
+        is_odd = lacks_odd() and max(map(alignment, above())) >= ALIGNED
+        yield (far - 1) | 1 if is_odd else far, "does a much larger size fail too?"
+    if lacks_odd() and edge.first_bad < question.largest:
+        yield edge.first_bad + 1, "does an unaligned size fail too?"
+    aligned = roundest(edge.first_bad, max(far, edge.first_bad))
+    if max(map(alignment, above())) < min(alignment(aligned), max(ALIGNED, alignment(edge.last_good))):
         yield aligned, "does an aligned size fail too?"
+    if not coarse and edge.last_good > question.smallest and alignment(aligned) < alignment(edge.last_good):
+        yield edge.last_good - 1, "does an unaligned size pass too?"
+
+
+def _further_checks(reader: EvidenceReader, question: Question, edge: Edge) -> Iterator[tuple[int, str]]:
+    """The most telling first. Each is chosen after the one before it has run."""
+    coarse = question.values is None and binds_coarsely(reader, question)
+    if not coarse:
+        yield from ((size, "is the edge sharp?") for size in neighbours(question, edge))
     small = max(question.smallest, question.good // 4)
     small = power_of_two_from(small) if coarse else small | 1
     if small < question.good:
         yield small, "does a small size pass?"
-    while not coarse and (size := _in_widest_gap(reader, question, edge, far)):
+    while not coarse and (size := _in_widest_gap(reader, question, edge, _far(question))):
         yield size, "is there a band that passes?" if size > edge.first_bad else "is there a band that fails?"
 
 

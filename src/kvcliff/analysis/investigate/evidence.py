@@ -1,10 +1,12 @@
 """What the search can ask a target to run, and how it reads what the attempts showed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from kvcliff.analysis.investigate.causes import CAUSE
+from kvcliff.analysis.investigate.posterior import Tally
 from kvcliff.core.protocol import GpuUse
 from kvcliff.core.records import Abilities, Settings
 from kvcliff.core.settings import in_words
@@ -43,6 +45,16 @@ class Trial:
     settings: Settings
     probe: Shape | None = None  # a generated model of this shape, in place of the one under study
     rebuilt: str | None = None  # the cause that its bundle is built without
+    target: str | None = None  # another target than the one under study
+    cut: int = 0  # only so many tokens of the prompt
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Kept, since every step of a search looks up every trial again."""
+        return hash((self.settings, self.probe, self.rebuilt, self.target, self.cut))
 
     @property
     def is_plain(self) -> bool:
@@ -55,6 +67,8 @@ class Trial:
 
     def __str__(self) -> str:
         cell = f"probe {self.probe} at {self.settings.capacity}" if self.probe else describe(self.settings)
+        cell += f", prompt cut to {self.cut}" if self.cut else ""
+        cell += f" on {self.target}" if self.target else ""
         return f"{cell} with {CAUSE[self.rebuilt].without}" if self.rebuilt else cell
 
 
@@ -68,6 +82,8 @@ class Observation:
     run_id: str = ""
     gpu: GpuUse | None = None
     died: bool = False  # it crashed or hung, and the user has not said that the fault shows so
+    onset: int | None = None  # the first wrong token of the output, where the tokens show it
+    flaky: bool = False  # the table calls its cell so, as it does where greedy outputs differ
 
     @property
     def was_cut_short(self) -> bool:
@@ -125,15 +141,23 @@ class Disagreement(Exception):
         self.trial = trial
 
 
+@lru_cache(maxsize=4096)
+def _lacking(abilities: Abilities, trial: Trial) -> str | None:
+    return abilities.lacking(trial.settings)
+
+
 class EvidenceReader:
     """Answers the search's questions from the attempts so far, and raises `Needed` for more.
 
     It takes attempts oldest first and only as far as asked, so a search retraces its own steps.
+    While `patience` is 0 the fault is taken to be repeatable, and a trial that is not raises `Disagreement`.
+    After that one failure decides a trial, and it takes `patience` passes to clear one.
     """
 
     def __init__(self, evidence: Observations, budget: int, abilities: Abilities | None = None) -> None:
         self.evidence = evidence
         self.budget = budget  # only optional runs give way to it
+        self.patience = 0
         self.purposes: dict[Trial, str] = {}
         self.results: dict[Trial, bool] = {}  # whether each decided trial fails
         self.reproducers: list[Trial] = []  # failing probes that show the model's own edge
@@ -143,11 +167,43 @@ class EvidenceReader:
 
     @property
     def spare(self) -> int:
-        return self.budget - sum(self._used.values())
+        return self.budget - self.runs
+
+    @property
+    def runs(self) -> int:
+        """How many attempts the search has read."""
+        return sum(self._used.values())
+
+    def can_run(self, trial: Trial) -> bool:
+        """Whether the runner declares all that the trial asks for."""
+        return not _lacking(self._abilities, trial)
+
+    def adopt(self, trials: Iterable[Trial], purpose: str) -> None:
+        """Reads every attempt that these trials have, whoever asked for it."""
+        for trial in trials:
+            if attempts := self.evidence.get(trial):
+                self.purposes.setdefault(trial, purpose)
+                self._used[trial] = len(attempts)
+                if any(tally := self.tally(trial)):
+                    self.results[trial] = tally.failures > 0
+
+    def tally(self, trial: Trial) -> Tally:
+        """How often a trial has passed and failed, in the attempts that the search has read."""
+        outcomes = [attempt.outcome for attempt in self.attempts(trial)[: self._used.get(trial, 0)]]
+        return Tally(outcomes.count("good"), outcomes.count("bad"))
+
+    def again(self, trial: Trial, purpose: str) -> Needed:
+        """The call for one more attempt at a trial."""
+        return Needed(Experiment(trial, len(self.attempts(trial)) + 1, purpose))
+
+    def is_obstructed(self, trial: Trial) -> bool:
+        """Whether so many of a trial's attempts gave no evidence that more are not worth their time."""
+        decided = self.count(trial, "good") + self.count(trial, "bad")
+        return len(self.attempts(trial)) - decided > decided // 2 + bool(self.count(trial, "lost"))
 
     def attempts(self, trial: Trial) -> Sequence[Observation]:
         """A trial's attempts, oldest first, as the search may use them."""
-        if lacking := self._abilities.lacking(trial.settings):
+        if lacking := _lacking(self._abilities, trial):
             return [Observation("unbound", "not-run", f"the runner does not declare {lacking}")]
         attempts = self.evidence.get(trial, ())
         if excuse := trial.rebuilt and CAUSE[trial.rebuilt].may_crash:
@@ -157,9 +213,11 @@ class EvidenceReader:
 
     def fails(self, trial: Trial, purpose: str, *, times: int = 1, retry: bool = True) -> bool | None:
         """Whether the trial fails, `times` times over; None if undecided. A refusal is tried again."""
-        if lacking := self._abilities.lacking(trial.settings):
+        if lacking := _lacking(self._abilities, trial):
             self.not_asked[lacking] = None
             return None
+        if self.patience:
+            return self._ever_fails(trial, purpose)
         attempts = self.attempts(trial)
         seen: list[bool] = []
         for used, attempt in enumerate(attempts, 1):
@@ -174,8 +232,17 @@ class EvidenceReader:
                     return seen[0]
         undecided = [each.outcome for each in attempts if each.outcome not in ("good", "bad")]
         if not undecided or (retry and undecided == ["lost"]):
-            raise Needed(Experiment(trial, len(attempts) + 1, purpose))
+            raise self.again(trial, purpose)
         return None
+
+    def _ever_fails(self, trial: Trial, purpose: str) -> bool | None:
+        self.adopt([trial], purpose)
+        passes, failures = self.tally(trial)
+        if failures or passes >= self.patience:
+            return failures > 0
+        if self.is_obstructed(trial):
+            return None
+        raise self.again(trial, purpose)
 
     def passes(self, trial: Trial, purpose: str, *, times: int = 1) -> bool:
         """Whether the trial is decided, `times` times over, and passes."""

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 from kvcliff.analysis.investigate.causes import CAUSE, names_of
 from kvcliff.analysis.investigate.evidence import EvidenceReader, Trial
-from kvcliff.analysis.investigate.findings import Cause, CauseFinding, Edge, Findings
+from kvcliff.analysis.investigate.findings import Cause, CauseFinding, Conditions, Edge, Findings
 from kvcliff.analysis.investigate.memory import try_with_ballast, weigh_readings
 from kvcliff.analysis.investigate.probing import compare_probes
 from kvcliff.analysis.investigate.question import Question, Rebuild
-from kvcliff.analysis.investigate.sizes import roundest
 
 # Evicting may cure a stale cache for good, so it comes after every warm run of the search.
 CONDITIONS: tuple[Cause, ...] = tuple(sorted(names_of("setting"), key=lambda name: name == "compile-cache"))
@@ -95,20 +94,36 @@ def _compare(reader: EvidenceReader, question: Question, rebuild: Rebuild) -> Ca
 SIZE_CAUSES: tuple[Cause, ...] = names_of("size")
 
 
-def separate(book: EvidenceReader, question: Question, edge: Edge) -> Findings:
+def separate(
+    book: EvidenceReader, question: Question, edge: Edge, conditions: Conditions | None = None
+) -> Findings:
     """Runs the experiments that tell the causes of a confirmed edge apart."""
     findings = paired_cells(book, question)
+    along = _along_size(book, question, edge, conditions or {})
     needed = [cause for cause in CONDITIONS if findings[cause].status == "supported"]
     if needed:
+        # With its setting as the cause, a size is only where that shows.
         findings |= _conditional(book, question, needed[0], findings[needed[0]])
+        findings |= {cause: each for cause, each in along.items() if each.status == "excluded"}
     else:
-        findings |= _unconditional(book, question, edge)
+        findings |= _unconditional(book, question, edge, along, conditions or {})
         for condition in CONDITIONS:
             # Where the cache can only grow, its copies are part of what a longer prompt means.
             if findings[condition].status == "open" and not (question.dynamic and condition == "growth-copy"):
                 for cause in SIZE_CAUSES:
                     findings |= _withheld(findings, cause, unless=condition)
     return findings | compare_bundles(book, question)
+
+
+def needed_settings(conditions: Conditions) -> Findings:
+    """The causes that the conditions alone support, where there is no edge to experiment on."""
+    return {
+        cause: CauseFinding("supported", "{} fails, and {} passes.".format(*needed.trials), needed.trials)
+        for cause in CONDITIONS
+        for name in CAUSE[cause].settings
+        if (needed := conditions.get(name))
+        and needed.trials[1].but(**CAUSE[cause].settings) == needed.trials[1]
+    }
 
 
 def settle(reader: EvidenceReader, findings: Findings, passes: Trial, fails: Trial) -> Findings:
@@ -134,9 +149,10 @@ def _conditional(
     copied = paired.settings.capacity // 2 if condition == "growth-copy" else 0
     memory = try_with_ballast(reader, question, paired, positions=copied)
     alone = (
-        f"The same capacity, state and prompt pass in the paired cell ({paired}), so size alone is not it."
+        f"The same capacity, state and prompt pass in the paired cell ({paired}), so size alone is not it. "
+        "Which size the edge follows was not tried."
     )
-    findings: Findings = dict.fromkeys(SIZE_CAUSES, CauseFinding("excluded", alone, finding.trials))
+    findings: Findings = dict.fromkeys(SIZE_CAUSES, CauseFinding("open", alone, finding.trials))
     findings |= {"memory-pressure": memory, condition: finding}
     if memory.status == "supported":
         why = f"{paired} fails as well, given ballast."
@@ -146,55 +162,79 @@ def _conditional(
     return findings
 
 
-def _unconditional(reader: EvidenceReader, question: Question, edge: Edge) -> Findings:
-    sides = (question.at(edge.last_good), question.at(edge.first_bad))
-    memory = try_with_ballast(reader, question, sides[0], positions=edge.first_bad - edge.last_good)
+def _unconditional(
+    reader: EvidenceReader, question: Question, edge: Edge, along: Findings, conditions: Conditions
+) -> Findings:
+    passing = question.at(edge.last_good)
+    memory = try_with_ballast(reader, question, passing, positions=edge.first_bad - edge.last_good)
     findings: Findings = {"memory-pressure": memory}
     if memory.status == "supported":
         why = "The same capacity, state and prompt pass or fail with the memory that is free."
         return findings | dict.fromkeys(SIZE_CAUSES, CauseFinding("excluded", why, memory.trials))
 
+    findings |= along
     if question.axis == "capacity":
-        why = f"The same prompt passes at {edge.last_good} and fails at {edge.first_bad}."
-        findings |= {
-            "filled-length": CauseFinding("excluded", why, sides),
-            **compare_probes(reader, question, edge),
-        }
-    else:
-        findings |= _follows_fill(reader, question, edge)
+        fill = question.prompt_length(passing) if "fill" in conditions else 0  # a probe's own prompt is short
+        findings |= compare_probes(reader, question.but(fill=fill), edge)
     if memory.status == "open":  # memory in use grows with the state, and with the filled part of it
         findings |= _withheld(findings, "state-size", unless="memory-pressure")
         findings |= _withheld(findings, "filled-length", unless="memory-pressure")
     return findings
 
 
-def _follows_fill(reader: EvidenceReader, question: Question, edge: Edge) -> Findings:
-    passing, failing = question.at(edge.last_good), question.at(edge.first_bad)
-    if question.dynamic:
-        why = f"{edge.last_good} prompt tokens pass and {edge.first_bad} fail."
-        tied = "A dynamic cache is as long as what it holds, so no run can vary its size alone."
-        return dict.fromkeys(SIZE_CAUSES, CauseFinding("open", tied)) | {
-            "filled-length": CauseFinding("supported", why, (passing, failing))
-        }
-    capacity = failing.settings.capacity
-    why = f"In the same cache of {capacity}, {edge.last_good} prompt tokens pass and {edge.first_bad} fail."
-    trials = [passing, failing]
-    needs = edge.first_bad + failing.settings.tokens
-    other = roundest(needs, capacity - 1) if needs < capacity else 2 * capacity
-    if other <= (question.context or other):
-        elsewhere = failing.but(capacity=other)
-        fails = reader.fails(elsewhere, "does the same prompt fail at another capacity?")
-        if fails is False:
-            reader.fails(elsewhere, "confirm the cause", times=3)
-            why += f" But {edge.first_bad} pass in a cache of {other}, so the capacity matters too."
-            return dict.fromkeys(SIZE_CAUSES, CauseFinding("open", why, (*trials, elsewhere)))
-        if fails and not reader.may_be_another_fault(elsewhere, failing):
-            why += f" They fail in a cache of {other} too."
-            trials.append(elsewhere)
-    return {
-        cause: CauseFinding("supported" if cause == "filled-length" else "excluded", why, tuple(trials))
-        for cause in SIZE_CAUSES
-    }
+def _along_size(reader: EvidenceReader, question: Question, edge: Edge, conditions: Conditions) -> Findings:
+    """What the two sides of the edge, and the fault's conditions, say of the causes of size."""
+    sides = (question.at(edge.last_good), question.at(edge.first_bad))
+    if question.axis == "capacity":
+        why = f"The same prompt passes at {edge.last_good} and fails at {edge.first_bad}."
+        filled = CauseFinding("excluded", why, sides)
+        if needed := conditions.get("fill"):
+            filled = CauseFinding(
+                "supported", "{} fails, and {} passes.".format(*needed.trials), needed.trials
+            )
+        elif "tokens" in conditions:
+            filled = CauseFinding(
+                "open", f"{why} But it needs a long reply, which fills the cache too.", sides
+            )
+        return {"filled-length": filled}
+
+    why = f"{edge.last_good} prompt tokens pass and {edge.first_bad} fail."
+    rest = CauseFinding(
+        "open", "A dynamic cache is as long as what it holds, so no run can vary its size alone."
+    )
+    if not question.dynamic:
+        why = f"In the same cache of {sides[1].settings.capacity}, {why}"
+        rest = _other_capacity(reader, question, sides, conditions, why)
+    return dict.fromkeys(SIZE_CAUSES, rest) | {"filled-length": CauseFinding("supported", why, sides)}
+
+
+def _other_capacity(
+    reader: EvidenceReader, question: Question, sides: tuple[Trial, Trial], conditions: Conditions, why: str
+) -> CauseFinding:
+    """On the fill axis, whether the size of the cache plays a part."""
+    if needed := conditions.get("capacity"):
+        advice = "Search with --axis capacity and that prompt to tell these causes apart."
+        return CauseFinding(
+            "open", "{} fails, and {} passes. {}".format(*needed.trials, advice), needed.trials
+        )
+    failing = sides[1]
+    larger = 2 * failing.settings.capacity
+    if failing.settings.capacity == failing.settings.fill + failing.settings.tokens and larger <= (
+        question.context or 0
+    ):
+        reader.fails(failing.but(capacity=larger), "does the same prompt fail at another capacity?")
+    others = [
+        trial
+        for trial, fails in reader.results.items()
+        if fails and trial != failing and trial.but(capacity=failing.settings.capacity) == failing
+    ]
+    others = [trial for trial in others if not reader.may_be_another_fault(trial, failing)]
+    if not others:
+        return CauseFinding(
+            "open", f"{why} That prompt was not seen to fail in a cache of another size.", sides
+        )
+    why = f"{why} They fail in a cache of {others[0].settings.capacity} too."
+    return CauseFinding("excluded", why, (*sides, others[0]))
 
 
 def _withheld(findings: Findings, cause: Cause, *, unless: Cause) -> Findings:

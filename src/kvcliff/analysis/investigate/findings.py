@@ -6,6 +6,7 @@ from typing import Literal
 from kvcliff.analysis.investigate.causes import names_of
 from kvcliff.analysis.investigate.evidence import Experiment, Trial
 from kvcliff.analysis.investigate.question import Question
+from kvcliff.core.options import OptionValue
 
 Cause = str  # a name in causes.py
 GENERAL_CAUSES: tuple[Cause, ...] = names_of("size", "setting", "other")  # those that any model can have
@@ -44,6 +45,28 @@ class Edge:
         return self.first_bad - self.last_good == 1
 
 
+@dataclass(frozen=True)
+class Condition:
+    """What the fault needs of one setting, other than the axis: one value, or a range of them."""
+
+    trials: tuple[Trial, Trial]  # one that fails with it, and one that passes without
+    equals: OptionValue | None = None
+    least: int | None = None
+    most: int | None = None  # None: no upper end was seen
+
+
+Conditions = dict[str, Condition]
+
+
+@dataclass(frozen=True)
+class Position:
+    """The first position at which some run computed a wrong result, and how well the runs agree on it."""
+
+    first: int
+    # fixed: every run that decodes it goes wrong there. prompt: it moves with the prompt's end.
+    kind: Literal["fixed", "prompt", "varies"]
+
+
 @dataclass
 class Conclusion:
     """The edge and its causes, as far as the evidence goes. It is final when `next` is None."""
@@ -56,6 +79,22 @@ class Conclusion:
     notes: list[str] = field(default_factory=list)
     trials: dict[Trial, str] = field(default_factory=dict)  # each with its purpose
     next: Experiment | None = None
+    conditions: Conditions = field(default_factory=dict)
+    bands: list[tuple[int, int]] = field(default_factory=list)  # first and last size, where it also ends
+    position: Position | None = None
+    gradual: bool = False  # it has no sharp edge, so the two sizes only bound where it was seen
+    rate: float | None = None  # the share of runs past the edge that fail
+    confidence: float | None = None  # that the edge is above last_good
+    could_miss: float | None = None  # the share of runs that it may spare, where all repeats agreed
+    tried: list[int] = field(default_factory=list)  # the sizes on the axis that were decided
+    no_size_passes: bool = False
+    passes_with: list[Trial] = field(default_factory=list)  # where no size passes
+
+    @property
+    def exact(self) -> bool:
+        """Whether the edge is sharp, and lies between adjacent sizes."""
+        low, high = self.last_good, self.first_bad
+        return low is not None and high is not None and Edge(low, high).exact and not self.gradual
 
     def named(self, status: CauseStatus) -> list[Cause]:
         """The causes that have this status."""

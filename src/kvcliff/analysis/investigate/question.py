@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import Literal
+from functools import cached_property, lru_cache
+from typing import Any, Literal
 
 from kvcliff.analysis.investigate.evidence import Shape, Trial
+from kvcliff.analysis.investigate.sizes import Multiples
 from kvcliff.config.schema import Config
 from kvcliff.core.errors import KvcliffError
-from kvcliff.core.options import NO_OPTIONS, Options
+from kvcliff.core.options import NO_OPTIONS, Options, OptionValue
 from kvcliff.core.proof import NO_OUTPUT
 from kvcliff.core.records import Abilities, Settings
 from kvcliff.core.rows import Row
 
-SearchAxis = Literal["capacity", "fill"]
+SearchAxis = Literal["capacity", "fill"]  # the axes of size
+OPTION_AXIS = "options."
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,8 @@ class Rebuild:
 class Question:
     """The range to search, the settings to search it under, and what the target can do."""
 
-    axis: SearchAxis
-    good: int
+    axis: str  # a setting, `options.NAME` or `target`
+    good: int  # these two, like every size of the search, are places in `values` where there are any
     bad: int
     base: Settings  # of every trial, apart from the axis
     prompt_tokens: int  # without `fill`
@@ -44,19 +46,57 @@ class Question:
     extra_runs: int = 0  # for more repeats and more sizes beyond the edge
     abilities: Abilities = field(default_factory=Abilities)  # the search asks for nothing else
     rebuilds: tuple[Rebuild, ...] = ()
+    values: Sequence[OptionValue] | None = None  # of an axis that is not its own numbers, good end first
+    backwards: bool = False  # `values` are in the reverse of their own order
+    multiples: Multiples | None = None  # once such a rule has been found
+    confidence: float = 0.95
+    reported: Settings | None = None  # the cell that failed in the ledger
+    alternatives: tuple[Trial, ...] = ()  # the matrix's other options and targets, for when no size passes
+    target: str | None = None  # these two as in every trial
+    cut: int = 0
 
     def at(self, size: int) -> Trial:
         """The trial of the model itself at this size on the axis."""
-        return _along(self.base, self.axis, size)
+        if size not in self._trials:
+            trial = Trial(self.base, target=self.target, cut=self.cut)
+            self._trials[size] = self.changed(trial, self.axis, self.value(size))
+        return self._trials[size]
+
+    @cached_property
+    def _trials(self) -> dict[int, Trial]:
+        return {}
+
+    def value(self, size: int) -> OptionValue:
+        """What a size stands for: itself, an option's value or a target's name."""
+        return size if self.values is None else self.values[size]
+
+    def changed(self, trial: Trial, name: str, value: OptionValue | None) -> Trial:
+        """`trial` with one setting changed. A `fill` below the prompt's length cuts it. None unsets."""
+        return _changed(trial, name, value, self.prompt_tokens)
+
+    def along(self, axis: str, trial: Trial, good: int, bad: int) -> "Question":
+        """The question of where `trial` starts to fail along another setting."""
+        same: dict[str, Any] = {"base": trial.settings, "target": trial.target, "cut": trial.cut}
+        return replace(self, axis=axis, good=good, bad=bad, values=None, multiples=None, **same)
+
+    def prompt_length(self, trial: Trial) -> int:
+        """How many tokens the trial's prompt has."""
+        return max(trial.cut or self.prompt_tokens, trial.settings.fill)
 
     def probe_at(self, probe: Shape, capacity: int) -> Trial:
-        """The trial of a probe model at this capacity, with its own short prompt."""
-        return Trial(self.at(capacity).but(fill=0).settings, probe)
+        """The trial of a probe model at this capacity, with its own prompt, filled as the model's is."""
+        return Trial(self.at(capacity).settings, probe)
 
     def size_of(self, trial: Trial) -> int | None:
         """Where `trial` lies on the axis. None if it differs in anything else."""
-        size = trial.settings.capacity if self.axis == "capacity" else trial.settings.fill
-        return size if trial == self.at(size) else None
+        value = value_of(trial, self.axis)
+        if self.values is not None:
+            value = self.values.index(value) if value is not None and value in self.values else None
+        return value if isinstance(value, int) and trial in {self.at(value)} else None
+
+    def can_fail(self, size: int) -> bool:
+        """Whether the fault can show at this size, as far as alignment goes."""
+        return self.multiples is None or self.multiples.can_fail(size)
 
     def but(self, **changes: object) -> "Question":
         """The same question with these settings changed in every trial."""
@@ -67,25 +107,51 @@ class Question:
         return self.abilities.dynamic
 
     @property
+    def is_of_size(self) -> bool:
+        return self.axis in ("capacity", "fill")
+
+    @property
     def possible_rebuilds(self) -> int:
         return sum(not each.absent and (each.of_model or each.of_probe) for each in self.rebuilds)
 
     @property
     def smallest(self) -> int:
         if self.axis == "fill":
-            return self.prompt_tokens
-        return max(self.prompt_tokens, self.base.fill) + self.base.tokens
+            return min(self.prompt_tokens, self.good)  # below the prompt's own length, it is cut
+        if self.axis == "capacity":
+            return max(self.cut or self.prompt_tokens, self.base.fill) + self.base.tokens
+        return self.good if self.values is None else 0
 
     @property
     def largest(self) -> int:
         if self.axis == "fill":
             return self.base.capacity - self.base.tokens
-        return self.context or 2 * self.bad
+        if self.axis == "capacity":
+            return self.context or 2 * self.bad
+        return self.bad if self.values is None else len(self.values) - 1
 
 
-@lru_cache(maxsize=4096)  # every step of a search replays it from the start
-def _along(base: Settings, axis: SearchAxis, size: int) -> Trial:
-    return Trial(base).but(**{axis: size})
+def value_of(trial: Trial, name: str) -> OptionValue | None:
+    """A trial's value on an axis."""
+    if name == "target":
+        return trial.target
+    if name.startswith(OPTION_AXIS):
+        return trial.settings.options.get(name.removeprefix(OPTION_AXIS))
+    value: OptionValue = getattr(trial.settings, name)
+    return value or trial.cut if name == "fill" else value
+
+
+@lru_cache(maxsize=4096, typed=True)  # every step of a search replays it from the start
+def _changed(trial: Trial, name: str, value: Any, prompt_tokens: int) -> Trial:
+    if name == "target":
+        return replace(trial, target=value)
+    if name.startswith(OPTION_AXIS):
+        options = {**trial.settings.options, name.removeprefix(OPTION_AXIS): value}
+        return trial.but(options=Options({key: each for key, each in options.items() if each is not None}))
+    if name == "fill":
+        cut = value if value < prompt_tokens else 0
+        return replace(trial.but(fill=0 if cut else value), cut=cut)
+    return trial.but(**{name: value})
 
 
 @dataclass(frozen=True)
@@ -114,8 +180,8 @@ def choose_subject(
     if model and target and prompt:
         return Subject(model, target, prompt)
     failing = [
-        Subject(str(row.model), str(row.target), str(row.prompt))
-        for row in sorted(filter(_fails, rows), key=_clearest_failure_first)
+        (Subject(str(row.model), str(row.target), str(row.prompt)), row.current)
+        for row in failing_rows(rows)
         if row.model in config.models
         and row.prompt in config.prompts
         and (target or row.evidence == "measured")
@@ -127,7 +193,8 @@ def choose_subject(
         for each_target in ([target] if target else config.targets)
         for each_prompt in ([prompt] if prompt else list(config.prompts)[:1])
     ]
-    for candidates in (failing, in_matrix, defined):
+    fails_in_matrix = [each for each, current in failing if current]
+    for candidates in (fails_in_matrix, [each for each, _ in failing], in_matrix, defined):
         fitting = [each for each in candidates if (model or each.model, target or each.target) == _pair(each)]
         pairs = dict.fromkeys(map(_pair, fitting))
         if len(pairs) > 1:
@@ -154,7 +221,7 @@ def choose_ends(rows: Sequence[Row], axis: SearchAxis | None, good: int | None, 
     The matrix's rows come first, so an investigation's own runs change nothing.
     """
     for pool in ([row for row in rows if row.current], rows):
-        failing = sorted(filter(_fails, pool), key=_clearest_failure_first)
+        failing = failing_rows(pool)
         if good is not None and bad is not None:
             return Ends(axis or "capacity", good, bad, failing[0].settings if failing else None)
         for alike in (True, False):
@@ -183,6 +250,11 @@ def _largest_pass(rows: Sequence[Row], failing: Row, axis: str, *, below: int, a
         if _passes(row) and (not alike or row.settings.model_dump(exclude={axis}) == wanted)
     ]
     return max((size for size in sizes if size < below), default=0)
+
+
+def failing_rows(rows: Sequence[Row]) -> list[Row]:
+    """The rows that show a fault on a current build, the clearest first."""
+    return sorted(filter(_fails, rows), key=_clearest_failure_first)
 
 
 def _fails(row: Row) -> bool:

@@ -1,5 +1,19 @@
 """Arithmetic on sizes."""
 
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Multiples:
+    """A rule of alignment: the multiples of `step` are spared, or else they alone fail."""
+
+    step: int
+    spared: bool
+
+    def can_fail(self, size: int) -> bool:
+        """Whether the rule lets the fault show at this size."""
+        return (size % self.step == 0) != self.spared
+
 
 def halvings(low: int, high: int) -> int:
     """The most runs that a bisection needs to make the two adjacent."""
