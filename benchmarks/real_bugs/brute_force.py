@@ -20,7 +20,9 @@ _TOP = 5
 def errors(scores: np.ndarray, right: np.ndarray) -> np.ndarray:
     """The largest error in each row. Logits and log-probabilities differ by a constant, which is no error."""
     difference = scores - right
-    return np.nan_to_num(np.abs(difference - difference.mean(axis=-1, keepdims=True)).max(axis=-1), nan=np.inf)
+    return np.nan_to_num(
+        np.abs(difference - difference.mean(axis=-1, keepdims=True)).max(axis=-1), nan=np.inf
+    )
 
 
 def token_rules(scores: np.ndarray, right: np.ndarray) -> dict[str, bool]:

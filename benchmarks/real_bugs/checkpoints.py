@@ -45,6 +45,7 @@ _GEMMA = {
     "sliding_window": WINDOW,
     "tie_word_embeddings": True,
 }
+_GEMMA2 = _GEMMA | {"attn_logit_softcapping": 50.0, "final_logit_softcapping": 30.0}
 _GEMMA3 = _GEMMA | {
     "num_hidden_layers": 6,
     "sliding_window_pattern": 6,  # llama.cpp and ONNX Runtime's builder assume Google's
@@ -56,16 +57,15 @@ _LONGROPE = {
     "short_factor": [1.0] * (_HEAD // 2),
     "long_factor": np.geomspace(1, 8, _HEAD // 2).round(3).tolist(),
 }
-_YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 1024}
+_LINEAR = {"rope_type": "linear", "factor": 8.0}
 MODELS: dict[str, Config] = {
     "llama": _config("llama", "Llama"),
     "mistral": _config("mistral", "Mistral", sliding_window=WINDOW),
-    "qwen2-yarn": _config("qwen2", "Qwen2", rope_scaling=_YARN),
-    "gemma2": _config("gemma2", "Gemma2", **_GEMMA, attn_logit_softcapping=50.0, final_logit_softcapping=30.0),
+    "llama-linear": _config("llama", "Llama", rope_scaling=_LINEAR),
+    "gemma2": _config("gemma2", "Gemma2", **_GEMMA2),
+    "gemma2-long-window": _config("gemma2", "Gemma2", **_GEMMA2 | {"sliding_window": 4096}),
     "gemma3": _config("gemma3_text", "Gemma3", **_GEMMA3),
-    "gemma3-linear": _config(
-        "gemma3_text", "Gemma3", **_GEMMA3, rope_scaling={"rope_type": "linear", "factor": 8.0}
-    ),
+    "gemma3-linear": _config("gemma3_text", "Gemma3", **_GEMMA3, rope_scaling=_LINEAR),
     "phi3-window": _config("phi3", "Phi3", sliding_window=WINDOW, original_max_position_embeddings=4096),
     "phi3-longrope": _config("phi3", "Phi3", rope_scaling=_LONGROPE, original_max_position_embeddings=SWITCH),
 }
@@ -110,9 +110,6 @@ def _weights(config: Config) -> dict[str, np.ndarray]:
     for layer in (f"model.layers.{index}" for index in range(config["num_hidden_layers"])):
         weights |= {f"{layer}.{name}.weight": matrix(shape) for name, shape in matrices.items()}
         weights |= {f"{layer}.{name}.weight": norm(size) for name, size in norms.items()}
-        if kind == "qwen2":
-            sizes = {x: matrices[f"self_attn.{x}_proj"][0] for x in "qkv"}
-            weights |= {f"{layer}.self_attn.{x}_proj.bias": random.normal(0, 0.1, n) for x, n in sizes.items()}
     return {name: values.astype(np.float32) for name, values in weights.items()}
 
 
@@ -121,7 +118,9 @@ def _write_tokenizer(folder: Path) -> None:
 
     # All ASCII, since llama-server gives no scores for a token that ends inside a character.
     splitter = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    words = [splitter.pre_tokenize_str(chr(code))[0][0] for code in range(128)] + [f"w{n}" for n in range(128)]
+    words = [splitter.pre_tokenize_str(chr(code))[0][0] for code in range(128)] + [
+        f"w{n}" for n in range(128)
+    ]
     tokenizer = Tokenizer(models.BPE({word: index for index, word in enumerate(words)}, []))
     tokenizer.pre_tokenizer = splitter
     tokenizer.decoder = decoders.ByteLevel()

@@ -33,7 +33,9 @@ def transformers_generate(folder: Path, capacity: int, settings: dict[str, Any])
 
     def generate(prompt: list[int], count: int) -> tuple[list[int], np.ndarray]:
         ids = torch.tensor([prompt])
-        stop = transformers.StoppingCriteriaList([lambda text, *_, **__: text.shape[1] >= len(prompt) + count])
+        stop = transformers.StoppingCriteriaList(
+            [lambda text, *_, **__: text.shape[1] >= len(prompt) + count]
+        )
         with torch.autocast("cpu", torch.bfloat16, enabled=settings.get("autocast", False)):
             output = model.generate(
                 ids,
@@ -74,7 +76,7 @@ def onnx_generate(folder: Path, capacity: int, settings: dict[str, Any]) -> Gene
     subprocess.run([*builder, *places, "--extra_options", "hf_token=false"], stdout=sys.stderr, check=True)
     config = json.loads((built / "genai_config.json").read_text())
     config["model"]["decoder"]["session_options"]["intra_op_num_threads"] = 1
-    config["model"] |= {"eos_token_id": -1, "pad_token_id": -1}
+    config["search"]["min_length"] = capacity  # no end of sequence
     (built / "genai_config.json").write_text(json.dumps(config))
     model = og.Model(str(built))
 
@@ -84,8 +86,8 @@ def onnx_generate(folder: Path, capacity: int, settings: dict[str, Any]) -> Gene
         generator, scores = og.Generator(model, search), []
         generator.append_tokens(prompt)
         for _ in range(count):
+            scores.append(generator.get_logits()[0, -1].copy())
             generator.generate_next_token()
-            scores.append(generator.get_output("logits")[0, -1].copy())
         return generator.get_sequence(0)[len(prompt) :].tolist(), np.array(scores)
 
     return generate
@@ -106,7 +108,9 @@ def llama_generate(folder: Path, capacity: int, settings: dict[str, Any]) -> Gen
     def generate(prompt: list[int], count: int) -> tuple[list[int], np.ndarray]:
         plain = {"temperature": 0, "ignore_eos": True, "cache_prompt": False, "n_probs": vocabulary}
         steps = server.call("/completion", {"prompt": prompt, "n_predict": count, **plain})
-        rows = [sorted(step["top_logprobs"], key=itemgetter("id")) for step in steps["completion_probabilities"]]
+        rows = [
+            sorted(step["top_logprobs"], key=itemgetter("id")) for step in steps["completion_probabilities"]
+        ]
         scores = np.array([[each["logprob"] for each in row] for row in rows])
         return [step["id"] for step in steps["completion_probabilities"]], scores
 

@@ -77,11 +77,6 @@ class Reference:
             return plain, 1.0
         if self._scheme == "linear":
             return plain / scaling["factor"], 1.0
-        if self._scheme == "yarn":
-            trained = scaling["original_max_position_embeddings"]
-            low, high = (size * np.log(trained / (2 * np.pi * n)) / (2 * np.log(base)) for n in (32, 1))
-            slowed = np.interp(pairs, [np.floor(low), np.ceil(high)], [1, 1 / scaling["factor"]])
-            return plain * slowed, 1 + 0.1 * np.log(scaling["factor"])
         trained = config["original_max_position_embeddings"]
         gain = (1 + np.log(config["max_position_embeddings"] / trained) / np.log(trained)) ** 0.5
         return plain / scaling["long_factor" if length > trained else "short_factor"], gain
@@ -96,7 +91,7 @@ class Reference:
         return self._linear(gate / (1 + np.exp(-slope)) * up, f"{name}.down_proj")
 
     def _linear(self, x: np.ndarray, name: str) -> np.ndarray:
-        return x @ self._weights[f"{name}.weight"].T + self._weights.get(f"{name}.bias", 0)
+        return x @ self._weights[f"{name}.weight"].T
 
     def _norm(self, x: np.ndarray, name: str) -> np.ndarray:
         scale = self._weights[f"{name}.weight"] + self._is_gemma
