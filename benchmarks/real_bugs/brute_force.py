@@ -35,7 +35,7 @@ def token_rules(scores: np.ndarray, right: np.ndarray) -> dict[str, bool]:
 
 
 def measure(generate: Generate, reference: Reference, capacity: int, tolerance: float) -> dict[str, object]:
-    """Decodes to the capacity from two prompts, and then tries every prompt length up to the first bad one."""
+    """Decodes to the capacity from two prompts, then tries every prompt length up to the first bad one."""
     text = np.random.default_rng(1).integers(256, size=capacity - 1).tolist()
     worst = np.zeros(capacity - 1)  # for each position
 

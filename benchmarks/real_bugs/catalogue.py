@@ -23,7 +23,7 @@ class Bug:
     tolerance: float = 0.01  # in logits: the error from which brute force calls a position wrong
 
 
-_CHUNKED = {"prefill_chunk_size": 128}
+_CHUNKED, _AUTOCAST = {"prefill_chunk_size": 128}, {"autocast": True}
 _TRANSFORMERS, _MLX = transformers("5.27.1"), mlx_lm("0.32.2", mlx="0.32.5", tokenizer="5.27.1")
 _LLAMA_CPP, _ONNX = llama_cpp("9222"), onnx_genai("0.18.0", engine="1.32.0", reader="5.27.1")
 
@@ -31,7 +31,7 @@ BUGS = [
     Bug("hf-stale-longrope", "huggingface/transformers#33129", "phi3-longrope",
         transformers("4.44.2"), transformers("4.45.2"), edge=512, capacity=768),
     Bug("hf-bf16-angles", "huggingface/transformers#29285", "llama",
-        transformers("4.38.1"), transformers("4.38.2"), edge=None, settings={"autocast": True}, tolerance=0.2),
+        transformers("4.38.1"), transformers("4.38.2"), edge=None, settings=_AUTOCAST, tolerance=0.2),
     Bug("hf-chunk-positions", None, "llama",
         transformers("5.2.0"), _TRANSFORMERS, edge=128, settings=_CHUNKED),
     Bug("hf-chunk-longrope", None, "phi3-longrope",

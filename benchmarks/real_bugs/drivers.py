@@ -94,7 +94,7 @@ def onnx_generate(folder: Path, capacity: int, settings: dict[str, Any]) -> Gene
 
 
 def llama_generate(folder: Path, capacity: int, settings: dict[str, Any]) -> Generate:
-    """`llama-server`, which `settings` names. kvcliff only writes the GGUF, and starts and stops the server."""
+    """`llama-server`, which `settings` names. kvcliff only writes the GGUF and starts the server."""
     from kvcliff.models.forms.gguf_file import write_gguf
     from kvcliff.runners.llama_cpp.server import started
 

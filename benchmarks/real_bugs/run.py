@@ -95,8 +95,8 @@ def totals(bad: list[Outcome], good: list[Outcome]) -> list[str]:
     placed = [each for each in sharp if each in found and abs(each.position - each.truth["edge"]) <= 1]
     sound = [each for each in good if each.answer["status"] == "sound"]
     lines = [
-        f"check: {len(found)} of {len(bad)} found; {len(placed)} of {len(sharp)} sharp ones within one position; "
-        f"{len(sound)} of {len(good)} good releases sound"
+        f"check: {len(found)} of {len(bad)} found; {len(placed)} of {len(sharp)} sharp ones "
+        f"within one position; {len(sound)} of {len(good)} good releases sound"
     ]
     for prompt in ("short", "long"):
         for rule in ("equality", "top5"):
@@ -122,9 +122,8 @@ def main() -> None:
                 for release in filter(None, (bug.bad, bug.good)):
                     print(f"{bug.name}, {release}: {truth_of(bug, release, work)}", flush=True)
             return
-        print(
-            "| Bug | Truth | Check | Runs | Good release | Equal, short | Top 5, short | Equal, long | Top 5, long |"
-        )
+        rules = "Equal, short | Top 5, short | Equal, long | Top 5, long"
+        print(f"| Bug | Truth | Check | Runs | Good release | {rules} |")
         print("|---" * 9 + "|")
         bad, good = [], []
         for bug in chosen:

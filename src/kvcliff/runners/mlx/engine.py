@@ -11,13 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
-from mlx_lm.generate import generate_step
 from mlx_lm.models.cache import make_prompt_cache
 from mlx_lm.sample_utils import make_sampler
 from mlx_lm.utils import load_model
 
 from kvcliff.runners.environment import complaint
 from kvcliff.runners.sdk import Conversation, Json, Refusal
+
+try:
+    from mlx_lm.generate import generate_step
+except ImportError:  # as in 0.22.1 and earlier
+    from mlx_lm.utils import generate_step
 
 _DTYPES = {"fp32": mx.float32, "fp16": mx.float16, "bf16": mx.bfloat16}
 # The argument of `generate_step` behind each option.
