@@ -15,7 +15,7 @@ def main(name, verb, *paths):
         print(json.dumps(build | {"options": ["batch", "kind", "scale"]}))
         return
     request = json.loads(Path(paths[0]).read_text())
-    with open("runs", "a") as log:
+    with Path("runs").open("a") as log:
         runs = log.tell()
         log.write(".")
     config = json.loads(Path(request["bundle"], "config.json").read_text())

@@ -98,7 +98,7 @@ def _place(diagnosis: Conclusion) -> str:
         text = f"It comes and goes from {unit * diagnosis.exact}{edge}"
         text += "" if diagnosis.exact else f" along {question.axis}"
     elif question.axis == "target" and question.backwards:
-        text = f"It fails at target {bad} and is first fixed in {good}"
+        text = f"It is first fixed in target {good}: it fails at {bad}"
     elif diagnosis.conditions or question.multiples:
         text = f"It passes at {unit}{good} and fails from {unit}{bad}"
     else:
