@@ -1,10 +1,10 @@
-"""The keys of `source: {probe: {...}}`: a generated model with a chosen KV state."""
+"""The keys of the generated models: `source: {probe: {...}}` and `source: {test: {...}}`."""
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
-from kvcliff.config.base import AnyCase, Positions, Section
+from kvcliff.config.base import AnyCase, Name, Positions, Section
 
 
 class SyntheticShape(Section):
@@ -16,3 +16,22 @@ class SyntheticShape(Section):
     dtype: Annotated[Literal["fp32", "fp16"], AnyCase] = "fp32"  # of the stored weights
     extra_weight_mib: int = Field(default=0, ge=0, le=1 << 14)  # read on every token, with no effect
     context: Positions = 8192
+
+
+Family = Literal["llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3", "phi3"]
+
+
+class CheckShape(Section):
+    """The keys of `source: {test: {...}}`: the model that `kvcliff check` runs."""
+
+    family: Annotated[Family, AnyCase] = "llama"
+    head_dim: int = Field(default=64, ge=16, le=1024, multiple_of=2)
+    window: int | None = Field(default=None, ge=4)
+    period: int = Field(default=2, ge=2, le=8)  # in a Gemma, the last of this many layers does not slide
+    rope_theta: float = Field(default=1e6, gt=1, allow_inf_nan=False)
+    local_rope_theta: float = Field(default=1e4, gt=1, allow_inf_nan=False)  # of Gemma 3's sliding layers
+    rope_scaling: dict[Name, JsonValue] | None = None  # as in a config.json, with `rope_type`
+    partial_rotary_factor: float = Field(default=1, gt=0, le=1)
+    positions: Positions = 4096  # how many its tests are built for
+    context: Positions | None = None  # what its config.json declares, where that is more
+    dtype: Annotated[Literal["fp32", "fp16"], AnyCase] = "fp16"  # of the stored weights

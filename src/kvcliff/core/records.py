@@ -112,6 +112,14 @@ class Abilities(Frozen):
         return next((f"`{name}: {value}`" for name, value in asked.items() if not self.honours(name)), None)
 
 
+class ClosedForm(Frozen):
+    """What the right output of a test model depends on, and what that output can show."""
+
+    factor_switch: int | None = None  # the longest text that takes LongRoPE's short factors
+    window: int | None = None
+    sight: int | None = None  # where the last layer slides, how far back it fetches alarms
+
+
 class ModelFacts(Frozen):
     """What judging needs to know of a model, kept so that a record outlives its config entry."""
 
@@ -124,6 +132,7 @@ class ModelFacts(Frozen):
     bytes_per_token: float | None = None
     variant_of: str | None = None
     rope_factors: RopeFactors = "by-position"
+    closed_form: ClosedForm | None = None  # set for a test model, which needs no oracle
 
 
 class TargetFacts(Frozen):

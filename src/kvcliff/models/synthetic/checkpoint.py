@@ -13,7 +13,7 @@ from kvcliff.core.errors import KvcliffError
 from kvcliff.models.synthetic import circuit
 from kvcliff.models.synthetic.tokens import BYTES_BY_ID, END, END_ID, START, START_ID, VOCAB_SIZE
 
-_DTYPES = {"fp32": "float32", "fp16": "float16"}
+DTYPES = {"fp32": "float32", "fp16": "float16"}
 _MOST_ATTENTION_WEIGHTS = 1 << 31  # 80 layers with 64 KV heads of 128 need a quarter of it
 
 
@@ -25,15 +25,19 @@ def _byte_symbols() -> dict[int, str]:
     return visible | dict(zip(others, alphabet[len(visible) :], strict=True))
 
 
-def write_tokenizer(folder: Path, context: int) -> None:
-    """Writes a probe model's tokenizer files: one token for each byte, and no merges."""
-    symbols = _byte_symbols()
-    tokenizer = Tokenizer(models.BPE({symbols[byte]: index for index, byte in enumerate(BYTES_BY_ID)}, []))
+def write_tokenizer(
+    folder: Path, context: int, start_id: int = START_ID, end_id: int = END_ID, size: int = 0
+) -> None:
+    """Writes a generated model's tokenizer: a token for each byte, names for others up to `size`, no merges."""
+    symbols, special = _byte_symbols(), {start_id: START, end_id: END}
+    names = [symbols[byte] for byte in BYTES_BY_ID]
+    names += [special.get(index, f"[{index}]") for index in range(len(names), size)]
+    tokenizer = Tokenizer(models.BPE({name: index for index, name in enumerate(names)}, []))
     tokenizer.add_special_tokens([START, END])
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.post_processor = processors.TemplateProcessing(
-        single=f"{START} $A", pair=f"{START} $A $B", special_tokens=[(START, START_ID)]
+        single=f"{START} $A", pair=f"{START} $A $B", special_tokens=[(START, start_id)]
     )
     tokenizer.save(str(folder / "tokenizer.json"))
     settings = {
@@ -66,7 +70,7 @@ def probe_config(shape: SyntheticShape) -> dict[str, Any]:
         "rms_norm_eps": 1e-6,
         "rope_theta": circuit.ROPE_THETA,
         "tie_word_embeddings": False,
-        "torch_dtype": _DTYPES[shape.dtype],
+        "torch_dtype": DTYPES[shape.dtype],
         "vocab_size": VOCAB_SIZE,
         "bos_token_id": START_ID,
         "eos_token_id": END_ID,
@@ -77,7 +81,7 @@ def write_probe(shape: SyntheticShape, folder: Path) -> None:
     """Writes a probe model's weights, tokenizer and config. The same shape gives the same weights."""
     config = probe_config(shape)
     folder.mkdir(parents=True, exist_ok=True)
-    dtype = np.dtype(_DTYPES[shape.dtype])
+    dtype = np.dtype(DTYPES[shape.dtype])
     tensors = {name: matrix.astype(dtype) for name, matrix in circuit.weights(shape)}
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
     write_tokenizer(folder, shape.context)

@@ -1,0 +1,133 @@
+"""Making the runs that the search asks for."""
+
+import hashlib
+from collections.abc import Sequence
+
+from kvcliff._util.hashing import key_of
+from kvcliff.analysis.check.document import Json, document, evidence_by_capacity
+from kvcliff.analysis.check.evidence import PROMPT_PREFIX, Outcome, Trial, outcome_of
+from kvcliff.analysis.check.question import Question
+from kvcliff.analysis.check.search import account
+from kvcliff.analysis.check.subject import subject_for
+from kvcliff.config.schema import Prompt
+from kvcliff.core.errors import KvcliffError, NotNow, NotSetUp
+from kvcliff.core.options import NO_OPTIONS, Options
+from kvcliff.core.records import Cell, Settings
+from kvcliff.judge.closed_form import prompt_of
+from kvcliff.pipeline.lab import Lab
+from kvcliff.pipeline.planner import unavailable
+from kvcliff.pipeline.targets import target_facts
+
+USUAL_CAPACITY = 2048
+
+
+def run_check(
+    lab: Lab,
+    target: str,
+    model: str | None = None,
+    capacities: Sequence[int] = (USUAL_CAPACITY,),
+    options: Options = NO_OPTIONS,
+    *,
+    dry_run: bool = False,
+) -> Json:
+    """Makes the runs that the ledger lacks, and gives the check's JSON. It does not write results/."""
+    return Check(lab, target, model, capacities, options).run(dry_run)
+
+
+class Check:
+    """One target's check. If the target is away or goes away, `obstacle` says so, and the answer is partial."""
+
+    def __init__(self, lab: Lab, target: str, model: str | None, capacities: Sequence[int], options: Options) -> None:
+        self._lab, self._target, self._options = lab, target, options
+        self._capacities, self._state = sorted(set(capacities)), lab.target(target)
+        self._subject = subject_for(lab, target, model, self._capacities[-1])
+        self.obstacle: KvcliffError | None = None
+        lab.add_model(self._subject.name, self._subject.model)
+
+    def run(self, dry_run: bool = False) -> Json:
+        """With `dry_run` it only reads the ledger, and lists the runs that would come `next`."""
+        lab, runs_before = self._lab, self._lab.device_runs
+        asked: dict[Question, dict[Trial, Outcome]] = {Question(size): {} for size in self._capacities}
+        bundle_id = None
+        try:
+            if self._state.status != "ready":
+                raise self._state.error(unavailable(self._target, self._state))
+            facts = lab.model(self._subject.name).facts
+            bundle_id, recorded = facts.bundle_id, self._recorded(facts.bundle_id)
+            asked = {Question.about(facts, size): recorded[size] for size in self._capacities}
+            if lacking := self._state.abilities and self._state.abilities.lacking(self._settings(1, 1)):
+                raise KvcliffError(f"The runner of target {self._target} does not declare {lacking}.")
+            for question, evidence in asked.items() if not dry_run else ():
+                self._sweep(question, evidence)
+        except KvcliffError as error:
+            is_away = isinstance(error, NotNow | NotSetUp) or self._state.status != "ready"
+            if not (is_away or any(asked.values())):
+                raise
+            self.obstacle = error
+        identity, planted = self._state.identity, target_facts(lab.config.targets[self._target], self._state).planted
+        subject = {
+            "target": self._target,
+            "model": self._subject.name,
+            "bundle_id": bundle_id,
+            "build": identity and (identity.label or identity.os_build),
+            "current": True,
+            "evidence": "planted" if planted else "measured",
+            "options": dict(self._options),
+        }
+        answer = document(subject, asked, str(self.obstacle or ""))
+        answer["device_runs"] = lab.device_runs - runs_before
+        answer["notes"] = [*self._subject.notes]
+        if self.obstacle and answer["findings"]:
+            answer["notes"].append(f"The search is not finished. {self.obstacle}")
+        if dry_run:
+            answer["next"] = [
+                {"capacity": question.capacity, "prompt_tokens": trial.prompt, "tokens": trial.tokens}
+                for question, evidence in asked.items()
+                for trial in account(question, evidence).next
+            ]
+        return answer
+
+    def _recorded(self, bundle_id: str) -> dict[int, dict[Trial, Outcome]]:
+        """Every run of this check on the target's present build, whether or not the search would ask for it."""
+        place = bundle_id, self._target, True, self._options
+        return evidence_by_capacity(
+            [
+                entry
+                for entry in self._lab.table().entries
+                if entry.case
+                and (entry.row.bundle_id, entry.row.target, entry.row.current_build, entry.row.option_set) == place
+            ]
+        )
+
+    def _sweep(self, question: Question, evidence: dict[Trial, Outcome]) -> None:
+        """A run that fell short last time gets one more attempt, since a refusal may pass."""
+        for trial, outcome in list(evidence.items()):
+            if outcome.read < trial.tokens and not outcome.is_faulty:
+                self._measure(question, trial, evidence, again=True)
+        while trials := account(question, evidence).next:
+            self._measure(question, trials[0], evidence)
+
+    def _measure(self, question: Question, trial: Trial, evidence: dict[Trial, Outcome], again: bool = False) -> None:
+        facts = self._lab.model(self._subject.name).facts
+        ids = prompt_of(trial.prompt, trial.tested) if facts.closed_form else _drawn(trial.prompt, facts.vocab_size)
+        is_whole = trial == Trial.of(trial.prompt, trial.tokens)
+        name = f"{PROMPT_PREFIX}{trial.prompt}" + ("" if is_whole else f"-{key_of(trial.tested)[:6]}")
+        self._lab.add_prompt(name, Prompt(ids=list(ids)))
+        settings = self._settings(question.capacity, trial.tokens)
+        cell = Cell(model=self._subject.name, target=self._target, prompt=name, settings=settings)
+        (entry,) = self._lab.measure([cell], again=again)
+        if entry.case is None:
+            raise KvcliffError(entry.row.reason)
+        evidence[trial] = outcome_of(entry)
+
+    def _settings(self, capacity: int, tokens: int) -> Settings:
+        strategies = self._state.abilities.strategies if self._state.abilities else ("fixed",)
+        strategy = "fixed" if "fixed" in strategies else strategies[0]
+        return Settings(capacity=capacity, tokens=tokens, strategy=strategy, options=self._options)
+
+
+def _drawn(length: int, vocab_size: int | None) -> list[int]:
+    """A twin's prompt: fixed random ids, away from the special ones at either end of a vocabulary."""
+    size = vocab_size or 256
+    stream = hashlib.shake_128(b"check").digest(2 * length)
+    return [size // 8 + int.from_bytes(stream[2 * at : 2 * at + 2]) % (size * 3 // 4) for at in range(length)]

@@ -1,0 +1,44 @@
+"""`kvcliff check`"""
+
+from typing import Annotated
+
+import typer
+
+from kvcliff.analysis.check.question import SMALLEST_CAPACITY
+from kvcliff.cli.shared import AsJson, ConfigFile, Cores, Profile, finish
+from kvcliff.config import limits
+from kvcliff.config.options import parse_options
+from kvcliff.pipeline.cores import DEFAULT_CORES
+from kvcliff.pipeline.study import Study
+
+
+def command(
+    target: Annotated[str | None, typer.Option(help="May be left out if the config has only one.")] = None,
+    runner: Annotated[
+        str | None, typer.Option(help="A runner with its defaults, such as llama-cpp. It needs no config.")
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(help="Make the test model like this one: a name in the config, a folder or a repository."),
+    ] = None,
+    capacity: Annotated[
+        list[int] | None,
+        typer.Option(
+            min=SMALLEST_CAPACITY, max=limits.CAPACITY, help="A size to sweep; may be repeated. By default, 2048."
+        ),
+    ] = None,
+    option: Annotated[
+        list[str] | None,
+        typer.Option(help="NAME=VALUE, a runtime's own setting for every run; may be repeated."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Run nothing; show what is missing.")] = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    cores: Cores = DEFAULT_CORES,
+    profile: Profile = None,
+) -> None:
+    """Test every position of a runtime's KV cache with a generated model. Exits 0 only for `sound`."""
+    answer = Study(config=config, cores=cores, profile=profile).check(
+        target, model, runner=runner, capacity=capacity or None, options=parse_options(option or ()), dry_run=dry_run
+    )
+    finish(answer, as_json)

@@ -1,0 +1,82 @@
+"""What a test model must say, and what it means when it says something else.
+
+A token id is a bank and a phase. The phase is the token's position modulo `PERIOD`, and the model takes it
+from the last token alone, so the count goes on after a fault. The bank says what the model found in its
+cache. A prompt has banks of its own, which switch the tests on or off at each position.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+from kvcliff.core.records import ModelFacts
+
+Alarm = Literal["position", "far", "window", "first-position", "blank", "sum", "values"]
+ALARMS: tuple[Alarm, ...] = get_args(Alarm)
+Span = tuple[int, int]  # the first position and the last
+
+PERIOD = 31  # a prime, so that no error of a round number of slots goes unseen
+BANK_SIZE = 32
+RIGHT, RIGHT_WITH_LONG_FACTORS, FIRST_ALARM = range(3)
+TESTED, UNTESTED, SPECIAL = range(FIRST_ALARM + len(ALARMS), FIRST_ALARM + len(ALARMS) + 3)
+VOCAB_SIZE = (SPECIAL + 1) * BANK_SIZE
+# Every prompt opens with the start token and a marker, which draws the heads that look back too far as yet.
+START_ID, TESTED_MARKER_ID, UNTESTED_MARKER_ID, END_ID = range(SPECIAL * BANK_SIZE, SPECIAL * BANK_SIZE + 4)
+SHORTEST_PROMPT = 2
+
+MEANINGS = {
+    "position": "tokens get the wrong position, or read the wrong slot of the cache",
+    "far": "attention reads the wrong slot far back, though it reads the nearest ones",
+    "window": "the sliding window has the wrong width",
+    "first-position": "the first position is lost from the cache",
+    "blank": "attention reads a blank slot",
+    "sum": "attention that is spread over many positions does not add up",
+    "values": "values come back changed from the cache, as from one of 5 bits or fewer",
+    "rope-factors": "LongRoPE takes the wrong set of factors",
+    "garbage": "the output is garbage",
+}
+
+
+def token_at(position: int, bank: int) -> int:
+    """The id of this bank that belongs at a position."""
+    return bank * BANK_SIZE + position % PERIOD
+
+
+def prompt_of(length: int, tested: Sequence[Span] | None = None) -> tuple[int, ...]:
+    """A prompt whose next token is wrong if one of the `tested` positions (by default, any) is."""
+    banks = [TESTED if tested is None else UNTESTED] * length
+    for first, last in tested or ():
+        banks[first : last + 1] = [TESTED] * len(banks[first : last + 1])
+    marker = TESTED_MARKER_ID if banks[1] == TESTED else UNTESTED_MARKER_ID
+    return (START_ID, marker, *(token_at(at, banks[at]) for at in range(SHORTEST_PROMPT, length)))
+
+
+def tested_in(prompt_ids: Sequence[int]) -> tuple[Span, ...] | None:
+    """The positions that a prompt tests. None if `prompt_of` did not make it."""
+    spans: list[Span] = []
+    for at, token in enumerate(prompt_ids):
+        if token == TESTED_MARKER_ID or token // BANK_SIZE == TESTED:
+            spans.append((spans.pop()[0] if spans and spans[-1][1] == at - 1 else at, at))
+    is_ours = len(prompt_ids) >= SHORTEST_PROMPT and tuple(prompt_ids) == prompt_of(len(prompt_ids), spans)
+    return tuple(spans) if is_ours else None
+
+
+def right_output(facts: ModelFacts, prompt_tokens: int, tokens: int, capacity: int) -> tuple[int, ...]:
+    """What a sound runtime gives after a prompt of `prompt_of`, in a cache of this capacity."""
+    assert facts.closed_form
+    switch = facts.closed_form.factor_switch
+
+    def bank(length: int) -> int:
+        """The model cannot tell the factors apart in a text of two tokens."""
+        deciding = {"by-position": length, "by-capacity": capacity, "short": 0, "long": float("inf")}
+        is_long = switch and length > SHORTEST_PROMPT and deciding[facts.rope_factors] > switch
+        return RIGHT_WITH_LONG_FACTORS if is_long else RIGHT
+
+    return tuple(token_at(at, bank(at)) for at in range(prompt_tokens, prompt_tokens + tokens))
+
+
+def kind_of(token: int, right: int) -> str:
+    """The key in `MEANINGS` for a token that stands in place of the `right` one."""
+    bank, phase = divmod(token, BANK_SIZE)
+    if phase != right % BANK_SIZE or not RIGHT <= bank < TESTED:
+        return "garbage"
+    return ALARMS[bank - FIRST_ALARM] if bank >= FIRST_ALARM else "rope-factors"

@@ -1,0 +1,385 @@
+"""A test model's circuit: which heads look where, and how their readings become the next token.
+
+Each KV head of each layer serves four query heads:
+
+- *near* reads the token before this one or, in every other KV head, this one, while it aims at the next,
+  which the mask must hide. All its scores are below 0, so that a blank slot takes its attention.
+- *far* reads a token far back. In a sliding layer it aims just outside the window, and so reads its edge.
+- *start* finds the first position, and counts the positions roughly.
+- *even* spreads its attention evenly over values of 1. In the last layer, and in a prompt, it fetches the
+  alarms of earlier positions instead, so that a fault in the middle of a prefill reaches the output.
+
+A token's embedding holds what each head must read. The head subtracts what it did read, and the MLP raises
+an alarm for a remainder. Two things keep this exact in any runtime. The norms' epsilon is so large that
+they only multiply by their gains. And the weights of one row are all of one size, so quantising keeps them.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kvcliff.judge import closed_form as ids
+from kvcliff.judge.closed_form import ALARMS, PERIOD, Alarm
+from kvcliff.models.synthetic import aiming
+from kvcliff.models.synthetic.aiming import Aim, Query, Unbuildable
+from kvcliff.models.synthetic.rotary import STRETCH, Rotation
+
+Matrix = NDArray[np.float64]
+Name = Hashable  # of a channel of the residual stream
+
+EPSILON = 4096.0
+UNIT = 1 / 4  # how large a 1 is in the residual stream
+NEAR, FAR, START, EVEN = HEADS = range(4)
+BITS = range(5)  # of a phase
+KEY_SIZE = 4.0
+SHARPNESS = 16.0  # makes SiLU and GELU a ramp
+BANK_LOGITS, PHASE_LOGITS = 8.0, 32.0
+
+CODE_TOLERANCE = 0.3  # a head that is torn between two slots is off by 0.5
+SUM_TOLERANCE = 1 / 16
+# A sum of ones stops here in fp16, in which llama.cpp's flash attention on a CPU adds by design.
+LONGEST_SUM = 2048
+FAINT = 1 / 40  # a value that survives beside a 1 in 6 bits, and not in 5
+ALARM_IN_CACHE = 1 / 32
+ALARM_SCORE = 10.0
+# The loudest alarm names the fault, so one that others follow from is louder than they are. Silence is 1.
+LOUDNESS: dict[Alarm, float] = {
+    "blank": 64, "values": 16, "position": 8, "first-position": 8, "window": 3, "far": 2, "sum": 2,
+}  # fmt: skip
+_LONG_FACTORS_LOUDNESS = 0.7
+_VALUES: list[Name] = ["one", "faint", "start", "marker", *(("phase", bit) for bit in BITS), *ALARMS]
+
+
+@dataclass(frozen=True)
+class LayerPlan:
+    """What one layer can see."""
+
+    rotation: Rotation
+    window: int | None
+
+
+@dataclass
+class Unit:
+    """A unit of the MLP: where the signed sum of `gate` is above 0, it adds that times `size` and `up`."""
+
+    gate: dict[Name, int]
+    up: Name
+    size: float
+    into: list[Name]
+
+
+@dataclass
+class Layer:
+    """One layer, by the names of channels. A head is a KV head and one of `HEADS`."""
+
+    rotation: Rotation
+    queries: dict[tuple[int, int], tuple[Name, Query]] = field(default_factory=dict)
+    readings: dict[Name, tuple[int, int, Name, float]] = field(default_factory=dict)  # head, value, factor
+    gains: dict[Name, float] = field(default_factory=lambda: defaultdict(lambda: 1.0))  # before the MLP
+    units: list[Unit] = field(default_factory=list)
+    keeps_alarms: bool = False
+
+
+@dataclass(frozen=True)
+class Token:
+    """What an id stands for."""
+
+    bank: int
+    phase: int
+    is_marker: bool = False
+    is_start: bool = False
+
+
+def tokens() -> Iterator[tuple[int, Token]]:
+    """The ids that are in use."""
+    for bank in range(ids.SPECIAL):
+        yield from ((ids.token_at(phase, bank), Token(bank, phase)) for phase in range(PERIOD))
+    yield ids.START_ID, Token(ids.UNTESTED, 0, is_start=True)
+    yield ids.TESTED_MARKER_ID, Token(ids.TESTED, 1, is_marker=True)
+    yield ids.UNTESTED_MARKER_ID, Token(ids.UNTESTED, 1, is_marker=True)
+
+
+def _bit(bit: int, ahead: int) -> Callable[[Token], int]:
+    """A bit of the phase so many positions on. In this Gray code, neighbours differ in two at most."""
+    return lambda token: ((phase := (token.phase + ahead) % PERIOD) ^ phase >> 1) >> bit & 1
+
+
+def _always(token: Token) -> int:
+    return 1
+
+
+def _bank_of(alarm: Alarm) -> Name:
+    return "bank", ids.FIRST_ALARM + ALARMS.index(alarm)
+
+
+class Circuit:
+    """The whole model by the names of its channels, from which `Matrices` makes the weights."""
+
+    def __init__(self, plans: list[LayerPlan], kv_heads: int, positions: int, tied: bool) -> None:
+        self.kv_heads, self.tied, self._positions = kv_heads, tied, positions
+        self.embedded: dict[Name, Callable[[Token], int]] = {
+            "one": _always,
+            "start": lambda token: token.is_start,
+            "marker": lambda token: token.is_marker,
+            "no marker": lambda token: not token.is_marker,
+            "tested": lambda token: token.bank != ids.UNTESTED,
+            "in prompt": lambda token: token.bank >= ids.TESTED,
+            "generated": lambda token: token.bank < ids.TESTED,
+            **{("phase", bit): _bit(bit, 0) for bit in BITS},
+            **{("next", bit): _bit(bit, 1) for bit in BITS},
+        }
+        self.layers = [Layer(plan.rotation) for plan in plans]
+        self._knows_length = False
+        for index, plan in enumerate(plans):
+            self._wire(index, plan)
+        self._choose_next_token(self.layers[0])
+        self._fetch_alarms(self.layers[-1], plans[-1])
+        names = [*self.embedded, *self.outputs]
+        for layer in self.layers:
+            names += [*layer.readings, *(name for unit in layer.units for name in unit.into)]
+        self.channels = {name: at for at, name in enumerate(dict.fromkeys(names))}
+
+    @property
+    def outputs(self) -> dict[Name, float]:
+        """The channels that the output head reads, with their logits."""
+        banks: dict[Name, float] = {("bank", bank): BANK_LOGITS for bank in range(ids.TESTED)}
+        return banks | {("out", bit): PHASE_LOGITS for bit in BITS}
+
+    def _reach(self, plan: LayerPlan) -> int:
+        return min(plan.window or self._positions, self._positions)
+
+    def _wire(self, index: int, plan: LayerPlan) -> None:
+        layer, reach, is_last = self.layers[index], self._reach(plan), index == len(self.layers) - 1
+        query, shares = aiming.start_query(plan.rotation, reach)
+        for head in range(self.kv_heads):
+            place = index, head
+            layer.queries[head, START] = "one", query
+            self._near(place, reach)
+            if is_last and not head and len(plan.rotation.frequencies) > 1:
+                self._long_factors(place, reach)
+            elif reach < self._positions:
+                self._window_edge(place, reach)
+            else:
+                self._far(place, shares)
+            if reach == self._positions:
+                lost = self._start_share(place, "first", 0.4 * shares.min())
+                self._alarm(layer, {"one": 1, lost: 1}, "first-position")
+            self._even(place, reach, "generated" if is_last else "tested")
+        if reach > LONGEST_SUM + 1 and not self._knows_length:
+            self._note_length((index, 0), shares)
+
+    def _alarm(self, layer: Layer, gate: dict[Name, int], alarm: Alarm, when: Name = "tested") -> None:
+        layer.units.append(Unit(gate, when, LOUDNESS[alarm], [_bank_of(alarm)]))
+
+    def _remainder(
+        self, place: tuple[int, int], head: int, value: Name, right: Callable[[Token], int], tolerance: float
+    ) -> Name:
+        """A channel for what a head should read less what it does, which the MLP sees in tolerances."""
+        name, layer = (place, head, value), self.layers[place[0]]
+        self.embedded[name] = right
+        layer.readings[name] = place[1], head, value, -1 / FAINT if value == "faint" else -1
+        layer.gains[name] = 1 / tolerance
+        return name
+
+    def _misreadings(self, place: tuple[int, int], head: int, distance: int) -> list[dict[Name, int]]:
+        """The gates that open where a head reads another phase than the one `distance` back."""
+        bits = [
+            self._remainder(place, head, ("phase", bit), _bit(bit, -distance), CODE_TOLERANCE) for bit in BITS
+        ]
+        return [{name: sign, "one": -1} for name in bits for sign in (1, -1)]
+
+    def _start_share(self, place: tuple[int, int], purpose: str, limit: float) -> Name:
+        """A channel that is above -1 where the start token's share of attention is under `limit`."""
+        name, layer = (place, purpose), self.layers[place[0]]
+        layer.readings[name], layer.gains[name] = (place[1], START, "start", -1), 1 / limit
+        return name
+
+    def _near(self, place: tuple[int, int], reach: int) -> None:
+        layer = self.layers[place[0]]
+        rotation, sets = layer.rotation, len(layer.rotation.frequencies)
+        between = 2 / (1 + STRETCH) if sets > 1 else 1
+        aim = Aim(-1, (0,) * sets, hidden=-1) if sum(place) % 2 else Aim(between, (1,) * sets)
+        query, peak = aiming.aimed_query(rotation, rotation.telling_pairs, aim, reach)
+        layer.queries[place[1], NEAR] = "one", query + aiming.below_a_blank(rotation, peak, reach)
+        blank = self._remainder(place, NEAR, "one", _always, CODE_TOLERANCE)
+        self._alarm(layer, {blank: 1, "one": -1}, "blank")
+        for gate in self._misreadings(place, NEAR, aim.reads[0]):
+            self._alarm(layer, gate | {blank: -1}, "position")
+        faint = self._remainder(place, NEAR, "faint", _always, 1 / 2)
+        for sign in (1, -1):
+            self._alarm(layer, {faint: sign, "one": -1, blank: -1}, "values")
+
+    def _look_back(self, place: tuple[int, int], aim: Aim, reach: int, alarm: Alarm) -> None:
+        layer, marker = self.layers[place[0]], (place, "marker")
+        query, _ = aiming.aimed_query(layer.rotation, layer.rotation.steady_pairs, aim, reach)
+        layer.queries[place[1], FAR] = "one", query
+        layer.readings[marker], layer.gains[marker] = (place[1], FAR, "marker", 1), 1 / CODE_TOLERANCE
+        for gate in self._misreadings(place, FAR, aim.reads[0]):
+            self._alarm(layer, gate | {marker: -1}, alarm)
+
+    def _window_edge(self, place: tuple[int, int], window: int) -> None:
+        sets = len(self.layers[place[0]].rotation.frequencies)
+        self._look_back(place, Aim(window, (window - 1,) * sets, hidden=window), window, "window")
+
+    def _far(self, place: tuple[int, int], shares: Matrix) -> None:
+        """Each layer gets a shorter and a longer distance, from a few slots to half of all positions."""
+        layer, count = self.layers[place[0]], len(self.layers) * self.kv_heads
+        rank = place[1] * len(self.layers) + place[0]
+        distance = int(5 * (len(shares) / 10) ** ((rank + 1) / count)) | 1
+        while True:
+            try:
+                aim = Aim(distance, (distance,) * len(layer.rotation.frequencies))
+                self._look_back(place, aim, len(shares), "far")
+                break
+            except Unbuildable:
+                if (distance := distance * 2 // 3) < 2:
+                    raise
+        # Once the count says that the slot exists, reading the marker means that the head found nothing.
+        marker = (place, "marker")
+        early = self._start_share(place, "early", 0.7 * shares[: distance + 2].min() * CODE_TOLERANCE)
+        self._alarm(layer, {marker: 1, early: 1}, "far")
+
+    def _long_factors(self, place: tuple[int, int], reach: int) -> None:
+        """This head reads two tokens back under LongRoPE's short factors, and three under the long ones."""
+        layer = self.layers[place[0]]
+        aim = Aim(2, (2, round(2 * STRETCH)))
+        query, _ = aiming.aimed_query(layer.rotation, layer.rotation.telling_pairs, aim, reach)
+        layer.queries[place[1], FAR] = "one", query
+        bank = [("bank", ids.RIGHT_WITH_LONG_FACTORS)]
+        for gate in self._misreadings(place, FAR, 2):
+            layer.units.append(Unit(gate, "no marker", _LONG_FACTORS_LOUDNESS, [*bank]))
+
+    def _even(self, place: tuple[int, int], reach: int, when: Name) -> None:
+        layer = self.layers[place[0]]
+        missing = self._remainder(place, EVEN, "one", _always, SUM_TOLERANCE)
+        self._alarm(layer, {missing: -1, "one": -1}, "sum", when)
+        if reach <= LONGEST_SUM + 1:
+            self._alarm(layer, {missing: 1, "one": -1}, "sum", when)
+        elif self._knows_length:
+            self._alarm(layer, {missing: 1, "one": -1, "long text": -1}, "sum", when)
+
+    def _note_length(self, place: tuple[int, int], shares: Matrix) -> None:
+        """Tells later layers how far a sum may fall short: not at all up to about `LONGEST_SUM` positions."""
+        beyond = shares[LONGEST_SUM:]
+        limit = 1.02 * beyond.max()
+        shortfall = (1 - LONGEST_SUM / np.arange(LONGEST_SUM, len(shares))) / SUM_TOLERANCE
+        size = 1.25 * (shortfall / (1 - beyond / limit)).max()
+        gate = {"one": 1, self._start_share(place, "count", limit): 1}
+        self.layers[place[0]].units.append(Unit(gate, "one", size, ["long text"]))
+        self._knows_length = True
+
+    def _choose_next_token(self, layer: Layer) -> None:
+        """Writes the next phase as +1 and -1, and silence. A tied embedding's own entries are taken out."""
+        always: dict[Name, int] = {"one": 1}
+        layer.units += [Unit(always, ("next", bit), 2, [("out", bit)]) for bit in BITS]
+        layer.units.append(Unit(always, "one", -1, [("out", bit) for bit in BITS]))
+        layer.units.append(Unit(always, "one", 1, [("bank", ids.RIGHT)]))
+        if self.tied:
+            layer.units += [Unit(always, name, -1, [name]) for name in self.outputs]
+
+    def _fetch_alarms(self, layer: Layer, plan: LayerPlan) -> None:
+        """An alarm lowers its token's key where the start token raises it, so the start head passes it by."""
+        layer.keeps_alarms = True
+        score = -ALARM_SCORE / ALARM_IN_CACHE
+        layer.queries[0, EVEN] = (
+            "in prompt",
+            aiming.slow_query(plan.rotation, aiming.START_PAIR, score, self._reach(plan)),
+        )
+        for alarm in ALARMS:
+            layer.readings["earlier", alarm] = 0, EVEN, alarm, 1 / ALARM_IN_CACHE
+            layer.units.append(Unit({"in prompt": 1}, ("earlier", alarm), 1, [_bank_of(alarm)]))
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """A circuit's weights for given sizes, as in a Llama."""
+
+    circuit: Circuit
+    hidden: int
+    queries_per_kv_head: int  # any beyond `HEADS` only fill the width
+    head_dim: int
+    mlp: int
+
+    def embedding(self) -> Matrix:
+        """With a tied head, it holds the head's entries too."""
+        table = self.output_head() if self.circuit.tied else np.zeros((ids.VOCAB_SIZE, self.hidden))
+        for name, value in self.circuit.embedded.items():
+            for token_id, token in tokens():
+                table[token_id, self.circuit.channels[name]] = UNIT * value(token)
+        return table
+
+    def output_head(self) -> Matrix:
+        """A token's logit is that of its bank and that of its phase. Those of a prompt get neither."""
+        table, at = np.zeros((ids.VOCAB_SIZE, self.hidden)), self.circuit.channels
+        for token_id, token in tokens():
+            if token.bank < ids.TESTED:
+                table[token_id, at["bank", token.bank]] = UNIT
+                for bit in BITS:
+                    table[token_id, at["out", bit]] = UNIT * _bit(bit, 0)(token)
+        return table
+
+    def final_gains(self) -> Matrix:
+        """Those of the norm before the output head."""
+        return self._gains({name: logits / UNIT for name, logits in self.circuit.outputs.items()})
+
+    def attention(self, index: int) -> tuple[Matrix, Matrix, Matrix, Matrix, Matrix]:
+        """The gains of the norm before it, and the query, key, value and output projections."""
+        layer, at = self.circuit.layers[index], self.circuit.channels
+        kv_heads, (real, imaginary) = self.circuit.kv_heads, layer.rotation.channels.T
+        query = np.zeros((kv_heads, self.queries_per_kv_head, self.head_dim, self.hidden))
+        key, value = np.zeros((2, kv_heads, self.head_dim, self.hidden))
+        output = np.zeros((self.hidden, kv_heads, self.queries_per_kv_head, self.head_dim))
+        alarms = {alarm: _bank_of(alarm) for alarm in ALARMS if layer.keeps_alarms}
+        sources = {name: name for name in _VALUES if name in at} | {"faint": "one"} | alarms
+        for head in range(kv_heads):
+            size = KEY_SIZE * self._sign(index, head)
+            key[head, real[: aiming.MARKER_PAIR], at["no marker"]] = size
+            slow = {aiming.MARKER_PAIR: "marker", aiming.EVERY_TOKEN_PAIR: "one", aiming.START_PAIR: "start"}
+            for pair, name in slow.items():
+                key[head, real[pair], at[name]] = size
+            for name in alarms.values():
+                key[head, real[aiming.START_PAIR], at[name]] = -size
+            for name, source in sources.items():
+                value[head, self._slot(index, head, name), at[source]] = FAINT if name == "faint" else 1
+        for (head, role), (source, scores) in layer.queries.items():
+            turned = scores / layer.rotation.gains * math.sqrt(self.head_dim) / KEY_SIZE * self._sign(index, head)
+            query[head, role, real, at[source]] = turned.real
+            query[head, role, imaginary, at[source]] = turned.imag
+        for name, (head, role, read, factor) in layer.readings.items():
+            output[at[name], head, role, self._slot(index, head, read)] = UNIT * factor
+        gains = dict.fromkeys([*sources.values(), "no marker", "in prompt"], 1.0)
+        gains |= dict.fromkeys(alarms.values(), ALARM_IN_CACHE)
+        rows = (each.reshape(-1, self.hidden) for each in (query, key, value))
+        return self._gains(gains), next(rows), next(rows), next(rows), output.reshape(self.hidden, -1)
+
+    def feed_forward(self, index: int) -> tuple[Matrix, Matrix, Matrix, Matrix]:
+        """The gains of the norm before it, and the gate, up and down projections."""
+        layer, at = self.circuit.layers[index], self.circuit.channels
+        gate, up, down = np.zeros((3, self.mlp, self.hidden))
+        for row, unit in enumerate(layer.units):
+            gate[row, [at[name] for name in unit.gate]] = SHARPNESS * np.array([*unit.gate.values()])
+            up[row, at[unit.up]] = unit.size / SHARPNESS
+            down[row, [at[name] for name in unit.into]] = UNIT
+        used = [name for unit in layer.units for name in (*unit.gate, unit.up)]
+        return self._gains({name: layer.gains[name] for name in used}), gate, up, down.T
+
+    def _gains(self, sizes: dict[Name, float]) -> Matrix:
+        """A norm's weights, which make a 1 in each of these channels its size, and silence the others."""
+        gains = np.zeros(self.hidden)
+        for name, size in sizes.items():
+            gains[self.circuit.channels[name]] = size * math.sqrt(EPSILON) / UNIT
+        return gains
+
+    def _sign(self, layer: int, head: int) -> int:
+        return -1 if (layer + head) % 2 else 1
+
+    def _slot(self, layer: int, head: int, value: Name) -> int:
+        """Each KV head keeps its values in other channels, so that none can stand in for another.
+
+        They stay within one block of a quantised cache, for the faint value must share its scale with a 1.
+        """
+        return (_VALUES.index(value) + 1 + 3 * (layer * self.circuit.kv_heads + head)) % min(self.head_dim, 32)
