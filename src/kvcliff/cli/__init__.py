@@ -9,8 +9,8 @@ from kvcliff import __version__
 from kvcliff.core.errors import reported_plainly
 
 COMMANDS = (
-    "init", "run", "plan", "rerun", "dismiss", "doctor", "setup", "investigate", "gate", "diff", "import",
-    "judge", "archive", "verify", "step",
+    "init", "run", "plan", "rerun", "dismiss", "doctor", "setup", "check", "investigate", "gate", "diff",
+    "import", "judge", "archive", "verify", "step",
 )  # fmt: skip
 
 

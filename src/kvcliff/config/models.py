@@ -6,24 +6,25 @@ from pydantic import Field, JsonValue, model_validator
 
 from kvcliff.config.base import AnyCase, Line, Name, Program, Section, TokenId
 from kvcliff.config.export import ExportOptions
-from kvcliff.config.synthetic import SyntheticShape
+from kvcliff.config.synthetic import CheckShape, SyntheticShape
 from kvcliff.core.records import Precision, RopeFactors
 
 
 class Location(Section):
-    """A Hugging Face repository, a local folder, or a generated probe model."""
+    """A Hugging Face repository, a local folder, or a generated model."""
 
     repo: Line | None = None
     revision: Line | None = None
     path: Line | None = None  # a folder inside the repository
     dir: Line | None = None
     probe: SyntheticShape | None = None
+    test: CheckShape | None = None
     twin: "Location | None" = None  # that model's architecture, shrunk, with random weights
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
-        if [self.repo, self.dir, self.probe, self.twin].count(None) != 3:
-            raise ValueError("give exactly one of `repo`, `dir`, `probe` and `twin`")
+        if [self.repo, self.dir, self.probe, self.test, self.twin].count(None) != 4:
+            raise ValueError("give exactly one of `repo`, `dir`, `probe`, `test` and `twin`")
         if self.twin and self.twin.is_generated:
             raise ValueError("`twin` takes the `repo` or `dir` of a real model")
         if not self.repo and (self.revision or self.path):

@@ -5,7 +5,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from kvcliff.core.proof import Verdict
-from kvcliff.judge import evidence, symptoms
+from kvcliff.judge import closed_form, evidence, symptoms
 from kvcliff.judge.case import Case
 from kvcliff.judge.gaps import excess_gaps, first_above, least_gap, shared_prefix, window_sums
 from kvcliff.judge.policy import Policy
@@ -41,6 +41,8 @@ def examine(ids: tuple[int, ...], case: Case, policy: Policy) -> Finding:
     reference, score = case.reference, case.scores.get(ids)
     matched = shared_prefix(ids, reference.token_ids) if reference else 0
     greedy = not case.settings.temperature
+    if case.model_facts.closed_form:
+        return _by_closed_form(ids, case, matched)
     if reference and matched == len(ids):
         margin = min(reference.margins[:matched])
         if case.rivals(ids):
@@ -73,6 +75,19 @@ def examine(ids: tuple[int, ...], case: Case, policy: Policy) -> Finding:
         reason = f"the oracle cannot read past token {len(score.gaps)}, the end of its context or vocabulary"
         finding = Finding("suspect", reason, finding.first_divergence, score=score)
     return finding._replace(max_gap=max(score.gaps), mean_gap=fmean(score.gaps))
+
+
+def _by_closed_form(ids: tuple[int, ...], case: Case, matched: int) -> Finding:
+    """No rounding moves a test model's tokens, so any other is a fault. Only sampling can."""
+    sampled = bool(case.settings.temperature)
+    if case.reference is None:
+        return Finding("suspect", "a test model can be judged only on the prompts of `kvcliff check`")
+    if matched == len(ids):
+        return Finding("plausible" if sampled else "exact", f"all {matched} tokens are the test model's right ones")
+    kind = closed_form.kind_of(ids[matched], case.reference.token_ids[matched])
+    position = len(case.prompt_ids) - 1 + matched
+    reason = f"{'at' if matched else 'in the prefill, by'} position {position}, {closed_form.MEANINGS[kind]}"
+    return Finding("suspect" if sampled else "corrupt", reason, None if sampled else matched, matched)
 
 
 def _naming_conventions(

@@ -101,7 +101,8 @@ def _pace(case: Case, attempt: Attempt) -> speed.Pace:
     healthy = attempt.verdict in PASSING or attempt.verdict in ("capped", "truncated")
     record = attempt.record
     return speed.Pace(
-        speed.tokens_per_s(record),
+        # A test model's steps are too brief to time, and each of its right tokens proves that work was done.
+        None if case.model_facts.closed_form else speed.tokens_per_s(record),
         limit,
         healthy,
         record.bound_capacity or case.settings.capacity,

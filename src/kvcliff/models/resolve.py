@@ -32,7 +32,7 @@ class ResolvedModel:
     spec: Model
     facts: ModelFacts
     recipe: Recipe
-    oracle: Oracle | None  # None with a published oracle
+    oracle: Oracle | None  # None with a published oracle, and for a test model
     architecture: dict[str, Any] | None  # the source's config.json
     tokenizers: tuple[Origin, ...]  # where to look for one, best first
     is_core_ai: bool
@@ -64,9 +64,11 @@ def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedMod
         recipe = _recipe(project, origin, spec.bundle, config, bool(spec.source and spec.source.is_generated))
         if spec.bundle.export:
             contexts = [capacity_range(config, spec.bundle.export_options)[1]]
+    test = spec.source.test if spec.source else None
+    scored = source if not (spec.oracle or test) else None
     facts = ModelFacts(
         bundle_id=recipe.id,
-        source_id=source.id if source and not spec.oracle else None,
+        source_id=scored.id if scored else None,
         precision=spec.precision,
         vocab_size=min(filter(None, vocabularies), default=None),
         context=min(filter(None, contexts), default=None),
@@ -75,11 +77,16 @@ def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedMod
         variant_of=spec.variant_of,
         rope_factors=spec.rope_factors,
     )
+    if test:
+        from kvcliff.models.synthetic.families import closed_form
+
+        context = min(test.positions, facts.context or test.positions)
+        facts = facts.model_copy(update={"closed_form": closed_form(test), "context": context})
     return ResolvedModel(
         spec=spec,
         facts=facts,
         recipe=recipe,
-        oracle=_oracle(project, spec, source) if source and not spec.oracle else None,
+        oracle=_oracle(project, spec, scored) if scored else None,
         architecture=architecture,
         tokenizers=tuple(filter(None, (bundle, source) if spec.oracle else (source, bundle))),
         is_core_ai=bool(language or recipe.export),

@@ -7,6 +7,7 @@ from functools import cache, partial
 
 from kvcliff.core.project import Project
 from kvcliff.core.records import Abilities, Cell, Identity, ModelFacts, Record, TargetFacts
+from kvcliff.judge import closed_form
 from kvcliff.judge.case import Case
 from kvcliff.models.oracle.data import Reference, Score
 from kvcliff.models.oracle.jobs import Ids, Oracle, Wanted, compute, reference_length
@@ -19,11 +20,15 @@ def consult(
 ) -> tuple[Reference | None, dict[Ids, Score]]:
     """The reference for one cell's prompt, and the score of each of its outputs."""
     prompt_ids = records[-1].prompt_ids
+    capacity = max(record.bound_capacity or 0 for record in records) or records[-1].settings.capacity
+    if facts.closed_form and closed_form.tested_in(prompt_ids) is not None:
+        tokens = max(len(record.token_ids) for record in records)
+        right = closed_form.right_output(facts, len(prompt_ids), tokens, capacity)
+        return Reference(token_ids=right, margins=(1.0,) * tokens, credit="closed form"), {}
     if not facts.source_id:
         return _first_reply(_published(model, facts, prompt_ids, store), records[-1]), {}
     libraries = model.libraries if model else None
     reference = store.get(Reference, facts.source_id, reference_name(prompt_ids), libraries)
-    capacity = max(record.bound_capacity or 0 for record in records) or records[-1].settings.capacity
     reference = _first_reply(reference and reference.under(facts.rope_factors, capacity), records[-1])
     scores = {}
     for output, passages in _outputs_to_score(records, facts, reference).items():

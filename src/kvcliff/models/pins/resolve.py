@@ -8,13 +8,13 @@ from typing import Any
 from kvcliff._util.files import build_once, safe_name
 from kvcliff._util.hashing import KEY_LENGTH, key_of
 from kvcliff.config.models import Location
-from kvcliff.config.synthetic import SyntheticShape
+from kvcliff.config.synthetic import CheckShape, SyntheticShape
 from kvcliff.core.errors import KvcliffError
 from kvcliff.core.project import Project
 from kvcliff.models.pins.gguf import shards_of, whole_model
 from kvcliff.models.pins.origin import DESCRIPTORS, Origin, Role, manifest_of
 from kvcliff.models.pins.stored import keep_pin, read_pin
-from kvcliff.models.synthetic import PROBE_VERSION
+from kvcliff.models.synthetic import PROBE_VERSION, TEST_MODEL_VERSION
 
 
 def local_folder(project: Project, configured: str) -> Path:
@@ -45,6 +45,8 @@ def resolve(project: Project, location: Location, role: Role, *, online: bool) -
     """Fixes a location to exact content. A repository is asked once, and after that its pin is read."""
     if location.probe:
         return _local(project, _probe_folder(project, location.probe), role)
+    if location.test:
+        return _local(project, _test_model_folder(project, location.test), role)
     if location.dir:
         return _local(project, location.dir, role)
     assert location.repo
@@ -115,6 +117,15 @@ def _probe_folder(project: Project, shape: SyntheticShape) -> str:
         from kvcliff.models.synthetic.checkpoint import write_probe
 
         build_once(folder, lambda out: write_probe(shape, out))
+    return project.shown(folder)
+
+
+def _test_model_folder(project: Project, shape: CheckShape) -> str:
+    folder = project.work / "probes" / key_of(["test", TEST_MODEL_VERSION, shape.model_dump(mode="json")])
+    if not folder.exists():
+        from kvcliff.models.synthetic.memory_test import write_test_model
+
+        build_once(folder, lambda out: write_test_model(shape, out))
     return project.shown(folder)
 
 

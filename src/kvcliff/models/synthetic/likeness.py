@@ -1,5 +1,6 @@
 """The shape of the test model that is most like a real model, from its config.json alone."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -29,15 +30,16 @@ _SCALING_KEYS = {
     "dynamic": ("factor",),
     "yarn": ("factor", "original_max_position_embeddings"),
     "llama3": ("factor", "original_max_position_embeddings", "low_freq_factor", "high_freq_factor"),
-    "longrope": ("original_max_position_embeddings", "short_factor"),
+    "longrope": ("original_max_position_embeddings",),
 }
 _GEMMA3_PERIOD_IN_LLAMA_CPP = 6
+_MILD_LINEAR_FACTOR = 1.125
 
 
 def shape_like(config: Config | None, capacity: int, gguf: bool = False) -> tuple[CheckShape, list[str]] | None:
     """A shape that serves up to `capacity`, and how it had to differ from the model. None: there is none.
 
-    With no `config` it is a plain Llama. With `gguf` it has only what llama.cpp takes from a GGUF.
+    With no `config` it is a plain Llama. With `gguf` it has only what a GGUF can say.
     """
     try:
         wanted = _as_asked(text_config(config), gguf) if config else CheckShape()
@@ -83,7 +85,7 @@ def _as_asked(config: Config, gguf: bool) -> CheckShape | None:
     return CheckShape(
         family=family,
         head_dim=max(_head_dim(config), 16),
-        window=_window(family, config) if not gguf or family.startswith("gemma") else None,
+        window=_window(family, config),
         period=_GEMMA3_PERIOD_IN_LLAMA_CPP if gguf and family == "gemma3" else 2,
         rope_theta=rope.get("rope_theta") or 1e4,
         local_rope_theta=local["rope_theta"],
@@ -107,12 +109,12 @@ def _nearest_first(wanted: CheckShape, capacity: int) -> Iterator[CheckShape]:
     enough = max(32, 1 << (capacity - 1).bit_length())
     sizes = [size for size in (_USUAL_POSITIONS >> halvings for halvings in range(8)) if size > enough] + [enough]
     most = max(wanted.context or max(sizes), capacity, 32)
-    scaling = wanted.rope_scaling
+    scalings = [wanted.rope_scaling]
+    if rotary.scheme_of(wanted) == "linear":  # which slows even the pairs that tell neighbours apart
+        scalings.append({"rope_type": "linear", "factor": _MILD_LINEAR_FACTOR})
     for head_dim in [wanted.head_dim, *(size for size in (32, 64, 128) if size > wanted.head_dim)]:
-        if head_dim != wanted.head_dim and scaling:
-            scaling = {key: value for key, value in scaling.items() if key != "short_factor"}
-        for factor in (1, 4, 16, 64, 256):
-            bases = {"rope_theta": wanted.rope_theta * factor, "local_rope_theta": wanted.local_rope_theta * factor}
+        for factor, scaling in itertools.product((1, 4, 1 / 4, 16, 1 / 16, 64, 256), scalings):
+            bases = {"rope_theta": wanted.rope_theta * factor, "local_rope_theta": wanted.local_rope_theta * max(factor, 1)}
             for positions in dict.fromkeys(min(size, most) for size in sizes):
                 changed = {"head_dim": head_dim, "rope_scaling": scaling, "positions": positions}
                 yield wanted.model_copy(update=changed | bases)
@@ -121,6 +123,8 @@ def _nearest_first(wanted: CheckShape, capacity: int) -> Iterator[CheckShape]:
 def _differences(shape: CheckShape, wanted: CheckShape, config: Config) -> Iterator[str]:
     if shape.head_dim != _head_dim(config):
         yield f"The test model has heads of {shape.head_dim}: the model's {_head_dim(config)} are too small for it."
+    if shape.rope_scaling != wanted.rope_scaling:
+        yield f"The test model scales its positions by {_MILD_LINEAR_FACTOR}: the model's factor would blunt it."
     if shape.rope_theta != wanted.rope_theta:
         yield (
             f"The test model has a rotary base of {shape.rope_theta:g}: with the model's {wanted.rope_theta:g} "

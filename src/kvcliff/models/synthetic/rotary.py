@@ -12,9 +12,10 @@ from kvcliff.models.export.rope import rope_frequencies
 
 SCHEMES = ("default", "linear", "dynamic", "llama3", "yarn", "longrope")
 SLOW_PAIRS = 3
-# A test model's long factors are its short ones, times this in every other pair. The pairs that stay
-# serve to look far back under either set; those that change show which set is in use, and a mixture.
+# A test model has LongRoPE factors of its own. They are alike in every other pair, and those serve to look
+# back under either set. The pairs that change show which set is in use, and a mixture of the two.
 STRETCH = 1.5
+_SHORT_FACTOR, _SLOW_FACTOR = 0.5, 16.0
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,9 @@ def factor_switch(shape: CheckShape) -> int | None:
 
 def longrope_factors(shape: CheckShape) -> tuple[list[float], list[float]]:
     """The short factors and the long ones."""
-    scaling: dict[str, Any] = shape.rope_scaling or {}
-    short = [float(factor) for factor in scaling.get("short_factor") or [1] * _turning_pairs(shape)]
-    stretched = range(1, len(short) - SLOW_PAIRS, 2)
-    return short, [factor * STRETCH if pair in stretched else factor for pair, factor in enumerate(short)]
+    fast = range(_turning_pairs(shape) - SLOW_PAIRS)
+    short, long = ([odd if pair % 2 else 1.0 for pair in fast] for odd in (_SHORT_FACTOR, _SHORT_FACTOR * STRETCH))
+    return short + [_SLOW_FACTOR] * SLOW_PAIRS, long + [_SLOW_FACTOR] * SLOW_PAIRS
 
 
 def rotation_of(shape: CheckShape, slides: bool) -> Rotation:

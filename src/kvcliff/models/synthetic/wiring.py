@@ -32,12 +32,12 @@ Matrix = NDArray[np.float64]
 Name = Hashable  # of a channel of the residual stream
 
 EPSILON = 4096.0
-UNIT = 1 / 4  # how large a 1 is in the residual stream
 NEAR, FAR, START, EVEN = HEADS = range(4)
 BITS = range(5)  # of a phase
 KEY_SIZE = 4.0
 SHARPNESS = 16.0  # makes SiLU and GELU a ramp
-BANK_LOGITS, PHASE_LOGITS = 8.0, 32.0
+LOGITS = 8.0  # for a 1 in a channel that the output head reads
+PHASE_SIZE = 8.0  # large, so that bf16 keeps the phase beside a loud alarm
 
 CODE_TOLERANCE = 0.3  # a head that is torn between two slots is off by 0.5
 SUM_TOLERANCE = 1 / 16
@@ -144,10 +144,9 @@ class Circuit:
         self.channels = {name: at for at, name in enumerate(dict.fromkeys(names))}
 
     @property
-    def outputs(self) -> dict[Name, float]:
-        """The channels that the output head reads, with their logits."""
-        banks: dict[Name, float] = {("bank", bank): BANK_LOGITS for bank in range(ids.TESTED)}
-        return banks | {("out", bit): PHASE_LOGITS for bit in BITS}
+    def outputs(self) -> list[Name]:
+        """The channels that the output head reads."""
+        return [*(("bank", bank) for bank in range(ids.TESTED)), *(("out", bit) for bit in BITS)]
 
     def _reach(self, plan: LayerPlan) -> int:
         return min(plan.window or self._positions, self._positions)
@@ -201,9 +200,10 @@ class Circuit:
     def _near(self, place: tuple[int, int], reach: int) -> None:
         layer = self.layers[place[0]]
         rotation, sets = layer.rotation, len(layer.rotation.frequencies)
-        between = 2 / (1 + STRETCH) if sets > 1 else 1
-        aim = Aim(-1, (0,) * sets, hidden=-1) if sum(place) % 2 else Aim(between, (1,) * sets)
-        query, peak = aiming.aimed_query(rotation, rotation.telling_pairs, aim, reach)
+        aim, pairs = Aim(1, (1,) * sets), rotation.steady_pairs
+        if sum(place) % 2:
+            aim, pairs = Aim(-1, (0,) * sets, hidden=-1), rotation.telling_pairs
+        query, peak = aiming.aimed_query(rotation, pairs, aim, reach)
         layer.queries[place[1], NEAR] = "one", query + aiming.below_a_blank(rotation, peak, reach)
         blank = self._remainder(place, NEAR, "one", _always, CODE_TOLERANCE)
         self._alarm(layer, {blank: 1, "one": -1}, "blank")
@@ -273,10 +273,10 @@ class Circuit:
         self._knows_length = True
 
     def _choose_next_token(self, layer: Layer) -> None:
-        """Writes the next phase as +1 and -1, and silence. A tied embedding's own entries are taken out."""
+        """Writes the next phase with a sign for each bit, and silence. A tied embedding's own entries are taken out."""
         always: dict[Name, int] = {"one": 1}
-        layer.units += [Unit(always, ("next", bit), 2, [("out", bit)]) for bit in BITS]
-        layer.units.append(Unit(always, "one", -1, [("out", bit) for bit in BITS]))
+        layer.units += [Unit(always, ("next", bit), 2 * PHASE_SIZE, [("out", bit)]) for bit in BITS]
+        layer.units.append(Unit(always, "one", -PHASE_SIZE, [("out", bit) for bit in BITS]))
         layer.units.append(Unit(always, "one", 1, [("bank", ids.RIGHT)]))
         if self.tied:
             layer.units += [Unit(always, name, -1, [name]) for name in self.outputs]
@@ -309,7 +309,7 @@ class Matrices:
         table = self.output_head() if self.circuit.tied else np.zeros((ids.VOCAB_SIZE, self.hidden))
         for name, value in self.circuit.embedded.items():
             for token_id, token in tokens():
-                table[token_id, self.circuit.channels[name]] = UNIT * value(token)
+                table[token_id, self.circuit.channels[name]] = value(token)
         return table
 
     def output_head(self) -> Matrix:
@@ -317,14 +317,14 @@ class Matrices:
         table, at = np.zeros((ids.VOCAB_SIZE, self.hidden)), self.circuit.channels
         for token_id, token in tokens():
             if token.bank < ids.TESTED:
-                table[token_id, at["bank", token.bank]] = UNIT
+                table[token_id, at["bank", token.bank]] = 1
                 for bit in BITS:
-                    table[token_id, at["out", bit]] = UNIT * _bit(bit, 0)(token)
+                    table[token_id, at["out", bit]] = _bit(bit, 0)(token)
         return table
 
     def final_gains(self) -> Matrix:
         """Those of the norm before the output head."""
-        return self._gains({name: logits / UNIT for name, logits in self.circuit.outputs.items()})
+        return self._gains(dict.fromkeys(self.circuit.outputs, LOGITS))
 
     def attention(self, index: int) -> tuple[Matrix, Matrix, Matrix, Matrix, Matrix]:
         """The gains of the norm before it, and the query, key, value and output projections."""
@@ -350,7 +350,7 @@ class Matrices:
             query[head, role, real, at[source]] = turned.real
             query[head, role, imaginary, at[source]] = turned.imag
         for name, (head, role, read, factor) in layer.readings.items():
-            output[at[name], head, role, self._slot(index, head, read)] = UNIT * factor
+            output[at[name], head, role, self._slot(index, head, read)] = factor
         gains = dict.fromkeys([*sources.values(), "no marker", "in prompt"], 1.0)
         gains |= dict.fromkeys(alarms.values(), ALARM_IN_CACHE)
         rows = (each.reshape(-1, self.hidden) for each in (query, key, value))
@@ -363,7 +363,7 @@ class Matrices:
         for row, unit in enumerate(layer.units):
             gate[row, [at[name] for name in unit.gate]] = SHARPNESS * np.array([*unit.gate.values()])
             up[row, at[unit.up]] = unit.size / SHARPNESS
-            down[row, [at[name] for name in unit.into]] = UNIT
+            down[row, [at[name] for name in unit.into]] = 1
         used = [name for unit in layer.units for name in (*unit.gate, unit.up)]
         return self._gains({name: layer.gains[name] for name in used}), gate, up, down.T
 
@@ -371,7 +371,7 @@ class Matrices:
         """A norm's weights, which make a 1 in each of these channels its size, and silence the others."""
         gains = np.zeros(self.hidden)
         for name, size in sizes.items():
-            gains[self.circuit.channels[name]] = size * math.sqrt(EPSILON) / UNIT
+            gains[self.circuit.channels[name]] = size * math.sqrt(EPSILON)
         return gains
 
     def _sign(self, layer: int, head: int) -> int:
