@@ -61,7 +61,10 @@ class Runtime:
 
     def __post_init__(self) -> None:
         self.config = json.loads((self.folder / "config.json").read_text())
-        stored = {name: each.astype(np.float32) for name, each in load_file(self.folder / "model.safetensors").items()}
+        stored = {
+            name: each.astype(np.float32)
+            for name, each in load_file(self.folder / "model.safetensors").items()
+        }
         self.tensors = {name: self.weights(each) if each.ndim == 2 else each for name, each in stored.items()}
 
     def generate(self, prompt: list[int], tokens: int, capacity: int) -> list[int]:
@@ -99,7 +102,9 @@ class Runtime:
     def _attend(self, normed: Any, cache: Any, step: Step) -> Any:
         width, count = self.config["head_dim"], len(normed)
         query, key, value = (
-            self._times(normed, f"model.layers.{step.layer}.self_attn.{part}_proj").reshape(count, -1, width).swapaxes(0, 1)
+            self._times(normed, f"model.layers.{step.layer}.self_attn.{part}_proj")
+            .reshape(count, -1, width)
+            .swapaxes(0, 1)
             for part in "qkv"
         )
         frequencies = self.config["rope_theta"] ** -(np.arange(0, width, 2) / width)
@@ -114,9 +119,13 @@ class Runtime:
         cache[1][:, step.positions] = self.values(value, step)
         keys, values = cache[:, :, : step.positions[-1] + 2]
         distances = step.positions[:, None] - np.arange(keys.shape[1])
-        visible = self.mask((distances >= 0) & (distances < (self.config.get("sliding_window") or 1 << 30)), step)
+        visible = self.mask(
+            (distances >= 0) & (distances < (self.config.get("sliding_window") or 1 << 30)), step
+        )
         grouped = turned(query).reshape(len(keys), -1, count, width)
-        scores = self.arithmetic(self.arithmetic(grouped @ keys[:, None].swapaxes(2, 3)) / np.float32(width**0.5))
+        scores = self.arithmetic(
+            self.arithmetic(grouped @ keys[:, None].swapaxes(2, 3)) / np.float32(width**0.5)
+        )
         scores = np.where(visible, scores, np.float32(-1e30))
         shares = np.exp(np.maximum(scores - scores.max(-1, keepdims=True), -60)) * visible
         mixed = self.arithmetic(shares / shares.sum(-1, keepdims=True)) @ values[:, None]

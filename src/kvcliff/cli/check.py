@@ -19,19 +19,25 @@ def command(
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option(help="Make the test model like this one: a name in the config, a folder or a repository."),
+        typer.Option(
+            help="Make the test model like this one: a name in the config, a folder or a repository."
+        ),
     ] = None,
     capacity: Annotated[
         list[int] | None,
         typer.Option(
-            min=SMALLEST_CAPACITY, max=limits.CAPACITY, help="A size to sweep; may be repeated. By default, 2048."
+            min=SMALLEST_CAPACITY,
+            max=limits.CAPACITY,
+            help="A size to sweep; may be repeated. By default, 2048.",
         ),
     ] = None,
     option: Annotated[
         list[str] | None,
         typer.Option(help="NAME=VALUE, a runtime's own setting for every run; may be repeated."),
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Run nothing; show what is missing.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", "-n", help="Run nothing; show what is missing.")
+    ] = False,
     as_json: AsJson = False,
     config: ConfigFile = None,
     cores: Cores = DEFAULT_CORES,
@@ -39,6 +45,11 @@ def command(
 ) -> None:
     """Test every position of a runtime's KV cache with a generated model. Exits 0 only for `sound`."""
     answer = Study(config=config, cores=cores, profile=profile).check(
-        target, model, runner=runner, capacity=capacity or None, options=parse_options(option or ()), dry_run=dry_run
+        target,
+        model,
+        runner=runner,
+        capacity=capacity or None,
+        options=parse_options(option or ()),
+        dry_run=dry_run,
     )
     finish(answer, as_json)

@@ -83,7 +83,9 @@ def _by_closed_form(ids: tuple[int, ...], case: Case, matched: int) -> Finding:
     if case.reference is None:
         return Finding("suspect", "a test model can be judged only on the prompts of `kvcliff check`")
     if matched == len(ids):
-        return Finding("plausible" if sampled else "exact", f"all {matched} tokens are the test model's right ones")
+        return Finding(
+            "plausible" if sampled else "exact", f"all {matched} tokens are the test model's right ones"
+        )
     kind = closed_form.kind_of(ids[matched], case.reference.token_ids[matched])
     position = len(case.prompt_ids) - 1 + matched
     reason = f"{'at' if matched else 'in the prefill, by'} position {position}, {closed_form.MEANINGS[kind]}"

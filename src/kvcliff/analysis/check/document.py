@@ -84,7 +84,9 @@ def _finding(band: Band, question: Question, evidence: Evidence) -> Json:
         evidence[trial] for trial in question.openings if trial.prompt == band.trial.prompt
     )
     summary = f"{_where(band, question)}, {_PHASES[band.phase]}, {_MEANINGS[band.kind]}"
-    if band.trial.tested and band.trial.prompt > (SHORTEST_PROMPT if band.phase == "decode" else band.first + 2):
+    if band.trial.tested and band.trial.prompt > (
+        SHORTEST_PROMPT if band.phase == "decode" else band.first + 2
+    ):
         summary += f" (seen with a prompt of {band.trial.prompt} tokens)"
     return {
         "kind": band.kind,
@@ -92,7 +94,9 @@ def _finding(band: Band, question: Question, evidence: Evidence) -> Json:
         "position": band.first,
         "last_position": band.last,
         "capacity": question.capacity,
-        "summary": f"{summary}: {outcome.remark.partition(': ')[2] or outcome.remark}" if outcome.failure else summary,
+        "summary": f"{summary}: {outcome.remark.partition(': ')[2] or outcome.remark}"
+        if outcome.failure
+        else summary,
         "exact": band.exact,
         "prompt_tokens": band.trial.prompt,
         "run_ids": list(outcome.run_ids),
@@ -146,7 +150,11 @@ def _summary(status: str, findings: Sequence[Json], covered: Sequence[Json], obs
         sizes = " and ".join(str(each["capacity"]) for each in covered)
         return f"Every position that was swept is right, at capacity {sizes}."
     short = next((each for each in covered if each["untested"]), None)
-    return f"Capacity {short['capacity']} was not swept: {short['untested'][0].rstrip('.')}." if short else obstacle
+    return (
+        f"Capacity {short['capacity']} was not swept: {short['untested'][0].rstrip('.')}."
+        if short
+        else obstacle
+    )
 
 
 def lines_of(answer: Json) -> Iterator[str]:
@@ -155,13 +163,15 @@ def lines_of(answer: Json) -> Iterator[str]:
     yield f"{answer['target']}{planted}: {answer['status']}. {answer['summary']}"
     for each in answer["covered"]:
         yield f"Capacity {each['capacity']}: {each['status']}"
-        yield from (f"  {found['summary']}" for found in answer["findings"] if found["capacity"] == each["capacity"])
+        yield from (
+            f"  {found['summary']}" for found in answer["findings"] if found["capacity"] == each["capacity"]
+        )
         yield from (f"  not tested: {reason}" for reason in each["untested"])
-        yield f"  swept in prefill: {spans.in_words(each['prefill'])}; in decoding: {spans.in_words(each['decode'])}"
+        yield from (f"  swept {_PHASES[phase]}: {spans.in_words(each[phase])}" for phase in ("prefill", "decode"))
         yield f"  prompt lengths: {', '.join(map(str, each['prompt_lengths'])) or 'none'}"
     yield from answer["notes"]
     yield from (
-        f"Next: capacity {run['capacity']}, a prompt of {run['prompt_tokens']} tokens, and {run['tokens']} more"
+        f"Next: capacity {run['capacity']}, prompt of {run['prompt_tokens']}, {run['tokens']} tokens"
         for run in answer.get("next", ())
     )
     yield f"Test model {answer['model']}; {answer['device_runs']} new device runs."

@@ -35,9 +35,11 @@ def run_check(
 
 
 class Check:
-    """One target's check. If the target is away or goes away, `obstacle` says so, and the answer is partial."""
+    """One target's check. If the target is or goes away, `obstacle` says so, and the answer is partial."""
 
-    def __init__(self, lab: Lab, target: str, model: str | None, capacities: Sequence[int], options: Options) -> None:
+    def __init__(
+        self, lab: Lab, target: str, model: str | None, capacities: Sequence[int], options: Options
+    ) -> None:
         self._lab, self._target, self._options = lab, target, options
         self._capacities, self._state = sorted(set(capacities)), lab.target(target)
         self._subject = subject_for(lab, target, model, self._capacities[-1])
@@ -64,7 +66,10 @@ class Check:
             if not (is_away or any(asked.values())):
                 raise
             self.obstacle = error
-        identity, planted = self._state.identity, target_facts(lab.config.targets[self._target], self._state).planted
+        identity, planted = (
+            self._state.identity,
+            target_facts(lab.config.targets[self._target], self._state).planted,
+        )
         subject = {
             "target": self._target,
             "model": self._subject.name,
@@ -88,14 +93,15 @@ class Check:
         return answer
 
     def _recorded(self, bundle_id: str) -> dict[int, dict[Trial, Outcome]]:
-        """Every run of this check on the target's present build, whether or not the search would ask for it."""
+        """Every run of this check on the present build, whether or not the search would ask for it."""
         place = bundle_id, self._target, True, self._options
         return evidence_by_capacity(
             [
                 entry
                 for entry in self._lab.table().entries
                 if entry.case
-                and (entry.row.bundle_id, entry.row.target, entry.row.current_build, entry.row.option_set) == place
+                and (entry.row.bundle_id, entry.row.target, entry.row.current_build, entry.row.option_set)
+                == place
             ]
         )
 
@@ -107,9 +113,15 @@ class Check:
         while trials := account(question, evidence).next:
             self._measure(question, trials[0], evidence)
 
-    def _measure(self, question: Question, trial: Trial, evidence: dict[Trial, Outcome], again: bool = False) -> None:
+    def _measure(
+        self, question: Question, trial: Trial, evidence: dict[Trial, Outcome], again: bool = False
+    ) -> None:
         facts = self._lab.model(self._subject.name).facts
-        ids = prompt_of(trial.prompt, trial.tested) if facts.closed_form else _drawn(trial.prompt, facts.vocab_size)
+        ids = (
+            prompt_of(trial.prompt, trial.tested)
+            if facts.closed_form
+            else _drawn(trial.prompt, facts.vocab_size)
+        )
         is_whole = trial == Trial.of(trial.prompt, trial.tokens)
         name = f"{PROMPT_PREFIX}{trial.prompt}" + ("" if is_whole else f"-{key_of(trial.tested)[:6]}")
         self._lab.add_prompt(name, Prompt(ids=list(ids)))

@@ -49,13 +49,21 @@ Evidence = Mapping[Trial, Outcome]
 
 def is_check(entry: Entry) -> bool:
     """Whether `kvcliff check` asked for this row."""
-    return entry.case is not None and (entry.row.prompt or "").startswith(PROMPT_PREFIX) and bool(trial_of(entry.case))
+    return (
+        entry.case is not None
+        and (entry.row.prompt or "").startswith(PROMPT_PREFIX)
+        and bool(trial_of(entry.case))
+    )
 
 
 def trial_of(case: Case) -> Trial | None:
     """The trial that a cell's runs were of, if a check could have asked for them."""
     settings = case.settings
-    tested = closed_form.tested_in(case.prompt_ids) if case.model_facts.closed_form else ((0, len(case.prompt_ids)),)
+    tested = (
+        closed_form.tested_in(case.prompt_ids)
+        if case.model_facts.closed_form
+        else ((0, len(case.prompt_ids)),)
+    )
     if tested is None or settings.temperature or settings.ballast_mib or settings.turns > 1:
         return None
     return Trial.of(len(case.prompt_ids), settings.tokens, tested)
@@ -74,7 +82,11 @@ def outcome_of(entry: Entry) -> Outcome:
         wrong=dict(sorted(wrong.items())),
         read=read,
         failure=failures[0][0] if failures else None,
-        remark=failures[0][1].reason if failures else attempts[-1].reason if read < case.settings.tokens else "",
+        remark=failures[0][1].reason
+        if failures
+        else attempts[-1].reason
+        if read < case.settings.tokens
+        else "",
         run_ids=tuple(record.run_id for record in case.records),
     )
 

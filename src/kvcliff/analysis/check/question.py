@@ -56,7 +56,14 @@ class Question:
         longest = (self.capacity - 4) | 1
         power = 1 << (longest - 2).bit_length() - 1
         before_a_turn = [point - 3 for point in self.turning_points if self.sight != point]
-        wanted = [longest, power + 1, *before_a_turn, power // 2, (power + longest) // 16 * 8 + 6, power // 8 + 3]
+        wanted = [
+            longest,
+            power + 1,
+            *before_a_turn,
+            power // 2,
+            (power + longest) // 16 * 8 + 6,
+            power // 8 + 3,
+        ]
         if self.sight and 1 < self.sight < longest:
             # Each prompt shows only a window, so they are laid end to end where that covers them all.
             tiles = [*range(longest, 0, -self.sight)]

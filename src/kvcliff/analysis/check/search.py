@@ -138,12 +138,16 @@ class _Search:
         while len(spans := joined(((at, at) for at in wrong), gap)) > MOST_BANDS:
             gap *= 2
         self.bands += [Band(*span, "decode", _commonest(wrong, *span), trial) for span in spans]
-        if not spans or spans[-1][1] < self._end - FLICKER or wrong[spans[-1][1]] not in ("garbage", "mismatch"):
+        if (
+            not spans
+            or spans[-1][1] < self._end - FLICKER
+            or wrong[spans[-1][1]] not in ("garbage", "mismatch")
+        ):
             return None
         return next(at for at in wrong if at >= spans[-1][0] and wrong[at] in ("garbage", "mismatch"))
 
     def _place_failure(self, trial: Trial, outcome: Outcome) -> int | None:
-        """A crash leaves no tokens, so this finds the fewest that bring it on. A hang is too slow for that."""
+        """A crash leaves no tokens, so this finds the fewest that bring it on. Hangs take too long."""
         assert outcome.failure
 
         def shortened(tokens: int) -> Trial:
@@ -227,7 +231,9 @@ class _Search:
         if not suspects:
             return False
         kind = self._prefill_kind(prompt, self._suspects(prompt))
-        return bool(kind) and not (kind in BLUNT_KINDS and within(self._spans("prefill"), prompt - 1, prompt - 1))
+        return bool(kind) and not (
+            kind in BLUNT_KINDS and within(self._spans("prefill"), prompt - 1, prompt - 1)
+        )
 
     def _place_band(self, passing: int, failing: int, longest: int) -> None:
         """Finds the shortest prompt that fails, the first wrong position in it, and the band's end."""
@@ -253,7 +259,13 @@ class _Search:
                 lambda at: self._prefill_fails(prompt, within(trial.tested, 1, at)),
                 self.question.seen_in(trial)[0][0] - 1 if self.question.seen_in(trial) else first - 1,
                 first,
-                [prompt - 2, prompt - 3, 1, 2, *(at - by for at in self.question.turning_points for by in (0, 1))],
+                [
+                    prompt - 2,
+                    prompt - 3,
+                    1,
+                    2,
+                    *(at - by for at in self.question.turning_points for by in (0, 1)),
+                ],
             )
             exact &= is_sharp
             last = _last_of_band(lambda at: self._is_wrong_near(at, prompt, longest), first, longest - 1)
@@ -276,7 +288,10 @@ class _Search:
         is_round = (failing - 1).bit_count() == 1 or failing.bit_count() == 1
         lengths = [failing - 1] * is_round + [edge + by for edge in edges for by in (2, 0, 4)]
         half, exact = _first_true(
-            lambda half: fails(2 * half + 1), max(passing - 1, 0) // 2, failing // 2, [(each - 1) // 2 for each in lengths]
+            lambda half: fails(2 * half + 1),
+            max(passing - 1, 0) // 2,
+            failing // 2,
+            [(each - 1) // 2 for each in lengths],
         )
         odd = min(2 * half + 1, failing)
         if exact and odd % 2 and odd - 1 > max(passing, SHORTEST_PROMPT - 1):
@@ -296,7 +311,7 @@ class _Search:
             return [] if is_known else [(trial.prompt, outcome.failure)]
         wrong = []
         for at, kind in outcome.wrong.items():
-            is_known = at < trial.prompt or within(known, at - FLICKER, at + FLICKER)
+            is_known = within(known, at - FLICKER, at + FLICKER)
             if at < trial.prompt or (is_known and kind in BLUNT_KINDS):
                 break  # what follows may be its effect
             wrong += [] if is_known else [(at, kind)]
@@ -318,10 +333,14 @@ class _Search:
         def fails(prompt: int) -> bool | None:
             return None if (seen := self._after_prompt(with_prompt(prompt))) is None else bool(seen)
 
-        prompt, exact = self._shortest(fails, max(passing, default=2), trial.prompt, self.question.turning_points)
+        prompt, exact = self._shortest(
+            fails, max(passing, default=2), trial.prompt, self.question.turning_points
+        )
         first, kind = (self._after_prompt(with_prompt(prompt)) or wrong)[0]
         last = max(first, *(each[-1][0] for each in failing.values()))
-        self.bands.append(Band(first, last, "decode", kind, with_prompt(prompt), exact and kind not in _FAILURES))
+        self.bands.append(
+            Band(first, last, "decode", kind, with_prompt(prompt), exact and kind not in _FAILURES)
+        )
 
     def add_the_rest(self) -> None:
         """A fault that no band accounts for, as from a run that would now pass, is a band of its own."""

@@ -28,7 +28,9 @@ def without(spans: Iterable[Span], holes: Iterable[Span]) -> Spans:
     rest = joined(spans)
     for first, last in holes:
         rest = joined(
-            part for start, end in rest for part in ((start, min(end, first - 1)), (max(start, last + 1), end))
+            part
+            for start, end in rest
+            for part in ((start, min(end, first - 1)), (max(start, last + 1), end))
         )
     return rest
 

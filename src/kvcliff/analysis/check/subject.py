@@ -38,7 +38,9 @@ def subject_for(lab: Lab, target: str, model: str | None, capacity: int) -> Subj
     if model and config is None:
         notes.append(f"Model {model} has no `source`, so the test model is a plain Llama.")
     if shape.context and capacity > shape.context:
-        raise KvcliffError(f"Capacity {capacity} is above the context of model {model}, {shape.context}. Lower it.")
+        raise KvcliffError(
+            f"Capacity {capacity} is above the context of model {model}, {shape.context}. Lower it."
+        )
     settings: dict[str, Any] = {"source": Location(test=shape), "precision": "fp16"}
     if spec and factor_switch(shape) and "rope_factors" in spec.model_fields_set:
         settings["rope_factors"] = spec.rope_factors

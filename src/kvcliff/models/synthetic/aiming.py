@@ -47,7 +47,11 @@ def aimed_query(rotation: Rotation, pairs: Sequence[int], aim: Aim, reach: int) 
     """
     pairs = list(pairs[:_MOST_PAIRS])
     phases = rotation.frequencies[0, pairs] * aim.distance
-    right, rival, lead = np.full(len(pairs), np.inf), np.full(len(pairs), -np.inf), np.full(len(pairs), np.inf)
+    right, rival, lead = (
+        np.full(len(pairs), np.inf),
+        np.full(len(pairs), -np.inf),
+        np.full(len(pairs), np.inf),
+    )
     top = np.zeros(len(pairs))
     for frequencies, reads in zip(rotation.frequencies, aim.reads, strict=True):
         # Column n holds the scores of a query that uses the n + 1 fastest pairs. The last row is distance -1.

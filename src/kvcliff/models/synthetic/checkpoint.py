@@ -28,7 +28,7 @@ def _byte_symbols() -> dict[int, str]:
 def write_tokenizer(
     folder: Path, context: int, start_id: int = START_ID, end_id: int = END_ID, size: int = 0
 ) -> None:
-    """Writes a generated model's tokenizer: a token for each byte, names for others up to `size`, no merges."""
+    """Writes a generated model's tokenizer: a token for each byte, then names up to `size`."""
     symbols, special = _byte_symbols(), {start_id: START, end_id: END}
     names = [symbols[byte] for byte in BYTES_BY_ID]
     names += [special.get(index, f"[{index}]") for index in range(len(names), size)]

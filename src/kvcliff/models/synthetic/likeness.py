@@ -36,7 +36,9 @@ _GEMMA3_PERIOD_IN_LLAMA_CPP = 6
 _MILD_LINEAR_FACTOR = 1.125
 
 
-def shape_like(config: Config | None, capacity: int, gguf: bool = False) -> tuple[CheckShape, list[str]] | None:
+def shape_like(
+    config: Config | None, capacity: int, gguf: bool = False
+) -> tuple[CheckShape, list[str]] | None:
     """A shape that serves up to `capacity`, and how it had to differ from the model. None: there is none.
 
     With no `config` it is a plain Llama. With `gguf` it has only what a GGUF can say.
@@ -89,7 +91,9 @@ def _as_asked(config: Config, gguf: bool) -> CheckShape | None:
         period=_GEMMA3_PERIOD_IN_LLAMA_CPP if gguf and family == "gemma3" else 2,
         rope_theta=rope.get("rope_theta") or 1e4,
         local_rope_theta=local["rope_theta"],
-        rope_scaling={"rope_type": scheme} | {key: rope[key] for key in _SCALING_KEYS[scheme]} if is_scaled else None,
+        rope_scaling={"rope_type": scheme} | {key: rope[key] for key in _SCALING_KEYS[scheme]}
+        if is_scaled
+        else None,
         partial_rotary_factor=(family == "phi3" and rope.get("partial_rotary_factor")) or 1,
         context=context,
     )
@@ -100,21 +104,30 @@ def _window(family: Family, config: Config) -> int | None:
         has_sliding_layer = config.get("max_window_layers", 28) < config.get("num_hidden_layers", 32)
         if layer_types := config.get("layer_types"):
             has_sliding_layer = "sliding_attention" in layer_types
-        return config.get("sliding_window", 4096) if config.get("use_sliding_window") and has_sliding_layer else None
+        return (
+            config.get("sliding_window", 4096)
+            if config.get("use_sliding_window") and has_sliding_layer
+            else None
+        )
     return None if family == "llama" else config.get("sliding_window")
 
 
 def _nearest_first(wanted: CheckShape, capacity: int) -> Iterator[CheckShape]:
-    """A head size picks a runtime's kernel and a rotary base is only a number, so the base gives way first."""
+    """A head size picks a runtime's kernel, so the rotary base gives way before it."""
     enough = max(32, 1 << (capacity - 1).bit_length())
-    sizes = [size for size in (_USUAL_POSITIONS >> halvings for halvings in range(8)) if size > enough] + [enough]
+    sizes = [size for size in (_USUAL_POSITIONS >> halvings for halvings in range(8)) if size > enough] + [
+        enough
+    ]
     most = max(wanted.context or max(sizes), capacity, 32)
     scalings = [wanted.rope_scaling]
     if rotary.scheme_of(wanted) == "linear":  # which slows even the pairs that tell neighbours apart
         scalings.append({"rope_type": "linear", "factor": _MILD_LINEAR_FACTOR})
     for head_dim in [wanted.head_dim, *(size for size in (32, 64, 128) if size > wanted.head_dim)]:
         for factor, scaling in itertools.product((1, 4, 1 / 4, 16, 1 / 16, 64, 256), scalings):
-            bases = {"rope_theta": wanted.rope_theta * factor, "local_rope_theta": wanted.local_rope_theta * max(factor, 1)}
+            bases = {
+                "rope_theta": wanted.rope_theta * factor,
+                "local_rope_theta": wanted.local_rope_theta * max(factor, 1),
+            }
             for positions in dict.fromkeys(min(size, most) for size in sizes):
                 changed = {"head_dim": head_dim, "rope_scaling": scaling, "positions": positions}
                 yield wanted.model_copy(update=changed | bases)
@@ -122,11 +135,11 @@ def _nearest_first(wanted: CheckShape, capacity: int) -> Iterator[CheckShape]:
 
 def _differences(shape: CheckShape, wanted: CheckShape, config: Config) -> Iterator[str]:
     if shape.head_dim != _head_dim(config):
-        yield f"The test model has heads of {shape.head_dim}: the model's {_head_dim(config)} are too small for it."
+        yield f"The test model has heads of {shape.head_dim}: {_head_dim(config)} is too small."
     if shape.rope_scaling != wanted.rope_scaling:
-        yield f"The test model scales its positions by {_MILD_LINEAR_FACTOR}: the model's factor would blunt it."
+        yield f"The test model's linear rotary factor is {_MILD_LINEAR_FACTOR}: a larger one blunts it."
     if shape.rope_theta != wanted.rope_theta:
         yield (
-            f"The test model has a rotary base of {shape.rope_theta:g}: with the model's {wanted.rope_theta:g} "
-            f"it cannot test {shape.positions} positions."
+            f"The test model has a rotary base of {shape.rope_theta:g}: "
+            f"with {wanted.rope_theta:g} it cannot test {shape.positions} positions."
         )

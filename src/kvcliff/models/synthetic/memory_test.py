@@ -37,7 +37,9 @@ def design(shape: CheckShape) -> Matrices:
             for slides in families.sliding_layers(shape)
         ]
     except (ArithmeticError, KeyError, TypeError, ValueError) as error:
-        raise KvcliffError(f"A test model cannot follow this `rope_scaling` ({error!r}). Correct it.") from None
+        raise KvcliffError(
+            f"A test model cannot follow this `rope_scaling` ({error!r}). Correct it."
+        ) from None
     try:
         sized = _sized(shape, plans, kv_heads=2)
         return sized if _weights(sized) <= _MOST_WEIGHTS else _sized(shape, plans, kv_heads=1)

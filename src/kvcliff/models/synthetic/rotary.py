@@ -58,7 +58,9 @@ def factor_switch(shape: CheckShape) -> int | None:
 def longrope_factors(shape: CheckShape) -> tuple[list[float], list[float]]:
     """The short factors and the long ones."""
     fast = range(_turning_pairs(shape) - SLOW_PAIRS)
-    short, long = ([odd if pair % 2 else 1.0 for pair in fast] for odd in (_SHORT_FACTOR, _SHORT_FACTOR * STRETCH))
+    short, long = (
+        [odd if pair % 2 else 1.0 for pair in fast] for odd in (_SHORT_FACTOR, _SHORT_FACTOR * STRETCH)
+    )
     return short + [_SLOW_FACTOR] * SLOW_PAIRS, long + [_SLOW_FACTOR] * SLOW_PAIRS
 
 
@@ -89,16 +91,23 @@ def _scaled(shape: CheckShape, pairs: int) -> tuple[NDArray[np.float64], float]:
         return plain / np.array(longrope_factors(shape)), math.sqrt(1 + math.log(growth) / math.log(switch))
     if scheme_of(shape) == "yarn":
         return _yarn(plain, shape.rope_theta, scaling)
-    return np.array([rope_frequencies({"rope_theta": shape.rope_theta, "rope_scaling": scaling}, 2 * pairs)]), 1.0
+    return np.array(
+        [rope_frequencies({"rope_theta": shape.rope_theta, "rope_scaling": scaling}, 2 * pairs)]
+    ), 1.0
 
 
-def _yarn(plain: NDArray[np.float64], theta: float, scaling: dict[str, Any]) -> tuple[NDArray[np.float64], float]:
+def _yarn(
+    plain: NDArray[np.float64], theta: float, scaling: dict[str, Any]
+) -> tuple[NDArray[np.float64], float]:
     """Pairs that turn 32 times in the original context stay, those under once are scaled, the rest blend."""
 
     def pair_that_turns(times: int) -> float:
         return len(plain) * math.log(scaling["original_max_position_embeddings"] / math.tau / times, theta)
 
-    low, high = max(math.floor(pair_that_turns(32)), 0), min(math.ceil(pair_that_turns(1)), 2 * len(plain) - 1)
+    low, high = (
+        max(math.floor(pair_that_turns(32)), 0),
+        min(math.ceil(pair_that_turns(1)), 2 * len(plain) - 1),
+    )
     scaled = np.clip((np.arange(len(plain)) - low) / max(high - low, 1e-3), 0, 1)
     factor = scaling["factor"]
     return (plain * (1 - scaled + scaled / factor))[None], 1 + 0.1 * math.log(max(factor, 1))

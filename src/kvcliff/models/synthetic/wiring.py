@@ -273,7 +273,7 @@ class Circuit:
         self._knows_length = True
 
     def _choose_next_token(self, layer: Layer) -> None:
-        """Writes the next phase with a sign for each bit, and silence. A tied embedding's own entries are taken out."""
+        """An alarm lowers its key where the start token raises it, so the start head passes it by."""
         always: dict[Name, int] = {"one": 1}
         layer.units += [Unit(always, ("next", bit), 2 * PHASE_SIZE, [("out", bit)]) for bit in BITS]
         layer.units.append(Unit(always, "one", -PHASE_SIZE, [("out", bit) for bit in BITS]))
@@ -339,14 +339,16 @@ class Matrices:
             size = KEY_SIZE * self._sign(index, head)
             key[head, real[: aiming.MARKER_PAIR], at["no marker"]] = size
             slow = {aiming.MARKER_PAIR: "marker", aiming.EVERY_TOKEN_PAIR: "one", aiming.START_PAIR: "start"}
-            for pair, name in slow.items():
-                key[head, real[pair], at[name]] = size
+            for pair, mark in slow.items():
+                key[head, real[pair], at[mark]] = size
             for name in alarms.values():
                 key[head, real[aiming.START_PAIR], at[name]] = -size
             for name, source in sources.items():
                 value[head, self._slot(index, head, name), at[source]] = FAINT if name == "faint" else 1
         for (head, role), (source, scores) in layer.queries.items():
-            turned = scores / layer.rotation.gains * math.sqrt(self.head_dim) / KEY_SIZE * self._sign(index, head)
+            turned = (
+                scores / layer.rotation.gains * math.sqrt(self.head_dim) / KEY_SIZE * self._sign(index, head)
+            )
             query[head, role, real, at[source]] = turned.real
             query[head, role, imaginary, at[source]] = turned.imag
         for name, (head, role, read, factor) in layer.readings.items():
@@ -382,4 +384,6 @@ class Matrices:
 
         They stay within one block of a quantised cache, for the faint value must share its scale with a 1.
         """
-        return (_VALUES.index(value) + 1 + 3 * (layer * self.circuit.kv_heads + head)) % min(self.head_dim, 32)
+        return (_VALUES.index(value) + 1 + 3 * (layer * self.circuit.kv_heads + head)) % min(
+            self.head_dim, 32
+        )
