@@ -3,13 +3,19 @@
 import hashlib
 from collections.abc import Sequence
 
+from pydantic import ValidationError
+
 from kvcliff._util.hashing import key_of
 from kvcliff.analysis.check.document import Json, document, evidence_by_capacity
 from kvcliff.analysis.check.evidence import PROMPT_PREFIX, Outcome, Trial, outcome_of
 from kvcliff.analysis.check.question import Question
 from kvcliff.analysis.check.search import account
-from kvcliff.analysis.check.subject import subject_for
+from kvcliff.analysis.check.subject import context_of, subject_for
+from kvcliff.config.messages import suggestion
 from kvcliff.config.schema import Prompt
+from kvcliff.config.targets import target_class
+from kvcliff.core.protocol import first_problem
+from kvcliff.runners.registry import is_runner, runner_names
 from kvcliff.core.errors import KvcliffError, NotNow, NotSetUp
 from kvcliff.core.options import NO_OPTIONS, Options
 from kvcliff.core.records import Cell, Settings
@@ -25,13 +31,30 @@ def run_check(
     lab: Lab,
     target: str,
     model: str | None = None,
-    capacities: Sequence[int] = (USUAL_CAPACITY,),
+    capacities: Sequence[int] = (),
     options: Options = NO_OPTIONS,
     *,
     dry_run: bool = False,
 ) -> Json:
     """Makes the runs that the ledger lacks, and gives the check's JSON. It does not write results/."""
     return Check(lab, target, model, capacities, options).run(dry_run)
+
+
+def target_for_runner(lab: Lab, runner: str) -> str:
+    """The name of a target that is this runner with its defaults. It is added, if the config has none."""
+    if not is_runner(runner):
+        raise KvcliffError(f"There is no runner {runner!r}. {suggestion(runner, runner_names())}")
+    try:
+        plain = target_class(runner).model_validate({"runner": runner})
+    except ValidationError as error:
+        raise KvcliffError(
+            f"Runner {runner} needs more keys ({first_problem(error)}). Add it to config.yaml, and use --target."
+        ) from None
+    targets = lab.config.targets
+    name = next((name for name in targets if targets[name] == plain), runner)
+    if targets.setdefault(name, plain) != plain:
+        raise KvcliffError(f"The config has a target {runner} with keys of its own. Use --target {runner}.")
+    return name
 
 
 class Check:
@@ -41,7 +64,8 @@ class Check:
         self, lab: Lab, target: str, model: str | None, capacities: Sequence[int], options: Options
     ) -> None:
         self._lab, self._target, self._options = lab, target, options
-        self._capacities, self._state = sorted(set(capacities)), lab.target(target)
+        self._state = lab.target(target)
+        self._capacities = sorted(set(capacities)) or [min(USUAL_CAPACITY, context_of(lab, model) or USUAL_CAPACITY)]
         self._subject = subject_for(lab, target, model, self._capacities[-1])
         self.obstacle: KvcliffError | None = None
         lab.add_model(self._subject.name, self._subject.model)

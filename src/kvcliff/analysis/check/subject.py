@@ -10,6 +10,7 @@ from kvcliff.config.models import Location, Model
 from kvcliff.core.errors import KvcliffError
 from kvcliff.models.forms.choice import bundle_for, delivered
 from kvcliff.models.forms.converters import GGUF
+from kvcliff.models.oracle.architecture import text_config
 from kvcliff.models.pins.resolve import resolve
 from kvcliff.models.synthetic.likeness import shape_like
 from kvcliff.models.synthetic.rotary import factor_switch
@@ -47,6 +48,12 @@ def subject_for(lab: Lab, target: str, model: str | None, capacity: int) -> Subj
     ready = delivered(Model(**settings), keys, like)
     name = f"check-{shape.family}-{key_of(ready.model_dump(mode='json', exclude_unset=True))[:6]}"
     return Subject(name, ready, tuple(notes))
+
+
+def context_of(lab: Lab, model: str | None) -> int | None:
+    """How many positions the model has, if it says."""
+    context = text_config((model and _config_of(lab, model)) or {}).get("max_position_embeddings")
+    return context if isinstance(context, int) else None
 
 
 def _config_of(lab: Lab, model: str) -> dict[str, Any] | None:
