@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from kvcliff.config.targets import TargetBase
     from kvcliff.core.errors import KvcliffError, NotNow, NotSetUp
     from kvcliff.pipeline.answers import (
+        CheckAnswer,
         Diagnosis,
         Diff,
         DismissedRun,
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "Conversation", "Converter",
+    "CheckAnswer", "Conversation", "Converter",
     "Diagnosis", "Diff", "DismissedRun", "GateAnswer", "KvcliffError", "NotNow", "NotSetUp", "Plan",
     "ProbeResult", "Refusal", "RunRequest", "RunResult", "RunSummary", "RunnerSpec", "Study", "TargetBase",
     "TextVerdict", "serve", "shipped",
@@ -40,6 +41,7 @@ _HOMES = {
     "config.targets": ("TargetBase",),
     "core.errors": ("KvcliffError", "NotNow", "NotSetUp"),
     "pipeline.answers": (
+        "CheckAnswer",
         "Diagnosis",
         "Diff",
         "DismissedRun",

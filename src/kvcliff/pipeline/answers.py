@@ -40,6 +40,20 @@ class RunSummary(Answer):
     problems: list[str]
 
 
+class CheckAnswer(Answer):
+    """What a test model found in a runtime's cache. docs/check.md explains each field."""
+
+    status: Literal["sound", "faulty", "untested"]
+    summary: str
+    target: str
+    model: str
+    findings: list[Json]
+    covered: list[Json]
+    device_runs: int
+    notes: list[str]
+    next: list[Json] | None = None  # only from a dry run
+
+
 class GateAnswer(Answer):
     """Whether the guard may go. docs/gate.md explains each field."""
 

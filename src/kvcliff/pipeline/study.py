@@ -17,7 +17,16 @@ from kvcliff.config.load import load_config
 from kvcliff.core.errors import KvcliffError, NotNow
 from kvcliff.core.options import Options
 from kvcliff.core.project import Project
-from kvcliff.pipeline.answers import Diagnosis, Diff, DismissedRun, GateAnswer, Plan, RunSummary, TextVerdict
+from kvcliff.pipeline.answers import (
+    CheckAnswer,
+    Diagnosis,
+    Diff,
+    DismissedRun,
+    GateAnswer,
+    Plan,
+    RunSummary,
+    TextVerdict,
+)
 from kvcliff.pipeline.cores import DEFAULT_CORES
 from kvcliff.pipeline.ledger import Ledger
 from kvcliff.pipeline.plan import pending, reasons, runs_of
@@ -32,6 +41,7 @@ if TYPE_CHECKING:
 
 Size = Annotated[int, Field(ge=1, le=limits.CAPACITY)]
 Pair = Annotated[int, Field(ge=2, le=limits.CAPACITY)]
+Swept = Annotated[int, Field(ge=8, le=limits.CAPACITY)]
 FailOn = Literal["fault", "unproven"]
 
 
@@ -158,6 +168,39 @@ class Study:
         is_ours = last and [each.cell for each in last.cells] == load_config(project).cells()
         rows = list(map(as_dict, (table_of(project, last) if last and is_ours else self._lab().table()).rows))
         return pandas.DataFrame(rows, columns=list(COLUMNS), dtype=object).astype(_dtypes())
+
+    @validate_call
+    def check(
+        self,
+        target: str | None = None,
+        model: str | Path | None = None,
+        *,
+        runner: str | None = None,
+        capacity: Swept | Annotated[Sequence[Swept], Field(min_length=1)] | None = None,
+        options: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
+    ) -> CheckAnswer:
+        """Tests every position of a target's cache with a generated model. `runner` needs no config."""
+        from kvcliff.analysis.check.document import lines_of
+        from kvcliff.analysis.check.driver import Check, target_for_runner
+        from kvcliff.pipeline.lab import Lab
+
+        if target and runner:
+            raise KvcliffError("Give --target or --runner, not both.")
+        project = self._project
+        if runner and project == Project(project.root) and not project.config.exists():
+            project = project_for(project.root, {"models": {}, "prompts": {}, "targets": {}, "matrix": []})
+        lab = Lab(project, cores=self._cores, profile=self._profile)
+        target = target_for_runner(lab, runner) if runner else target or _only("target", lab.config.targets)
+        capacities = [capacity] if isinstance(capacity, int) else capacity or ()
+        check = Check(lab, target, str(model or "") or None, capacities, _options(options or {}))
+        try:
+            document = check.run(dry_run)
+        finally:
+            if not dry_run:
+                lab.publish()
+        text = "\n".join(map(for_terminal, lines_of(document)))
+        return CheckAnswer(**document, text=text, exit_code=int(document["status"] != "sound"))
 
     @validate_call
     def gate(

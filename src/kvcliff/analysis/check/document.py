@@ -167,7 +167,9 @@ def lines_of(answer: Json) -> Iterator[str]:
             f"  {found['summary']}" for found in answer["findings"] if found["capacity"] == each["capacity"]
         )
         yield from (f"  not tested: {reason}" for reason in each["untested"])
-        yield from (f"  swept {_PHASES[phase]}: {spans.in_words(each[phase])}" for phase in ("prefill", "decode"))
+        yield from (
+            f"  swept {_PHASES[phase]}: {spans.in_words(each[phase])}" for phase in ("prefill", "decode")
+        )
         yield f"  prompt lengths: {', '.join(map(str, each['prompt_lengths'])) or 'none'}"
     yield from answer["notes"]
     yield from (

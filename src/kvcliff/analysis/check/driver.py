@@ -14,15 +14,15 @@ from kvcliff.analysis.check.subject import context_of, subject_for
 from kvcliff.config.messages import suggestion
 from kvcliff.config.schema import Prompt
 from kvcliff.config.targets import target_class
-from kvcliff.core.protocol import first_problem
-from kvcliff.runners.registry import is_runner, runner_names
 from kvcliff.core.errors import KvcliffError, NotNow, NotSetUp
 from kvcliff.core.options import NO_OPTIONS, Options
+from kvcliff.core.protocol import first_problem
 from kvcliff.core.records import Cell, Settings
 from kvcliff.judge.closed_form import prompt_of
 from kvcliff.pipeline.lab import Lab
 from kvcliff.pipeline.planner import unavailable
 from kvcliff.pipeline.targets import target_facts
+from kvcliff.runners.registry import is_runner, runner_names
 
 USUAL_CAPACITY = 2048
 
@@ -48,7 +48,7 @@ def target_for_runner(lab: Lab, runner: str) -> str:
         plain = target_class(runner).model_validate({"runner": runner})
     except ValidationError as error:
         raise KvcliffError(
-            f"Runner {runner} needs more keys ({first_problem(error)}). Add it to config.yaml, and use --target."
+            f"Runner {runner} needs more keys ({first_problem(error)}). Put it in a config, with --target."
         ) from None
     targets = lab.config.targets
     name = next((name for name in targets if targets[name] == plain), runner)
@@ -65,7 +65,9 @@ class Check:
     ) -> None:
         self._lab, self._target, self._options = lab, target, options
         self._state = lab.target(target)
-        self._capacities = sorted(set(capacities)) or [min(USUAL_CAPACITY, context_of(lab, model) or USUAL_CAPACITY)]
+        self._capacities = sorted(set(capacities)) or [
+            min(USUAL_CAPACITY, context_of(lab, model) or USUAL_CAPACITY)
+        ]
         self._subject = subject_for(lab, target, model, self._capacities[-1])
         self.obstacle: KvcliffError | None = None
         lab.add_model(self._subject.name, self._subject.model)

@@ -273,7 +273,7 @@ class Circuit:
         self._knows_length = True
 
     def _choose_next_token(self, layer: Layer) -> None:
-        """An alarm lowers its key where the start token raises it, so the start head passes it by."""
+        """Writes the next phase's bits as signs, and silence. It takes out a tied embedding's own."""
         always: dict[Name, int] = {"one": 1}
         layer.units += [Unit(always, ("next", bit), 2 * PHASE_SIZE, [("out", bit)]) for bit in BITS]
         layer.units.append(Unit(always, "one", -PHASE_SIZE, [("out", bit) for bit in BITS]))
