@@ -1,8 +1,11 @@
 """The sampled faults of benchmarks/accuracy, each repeated until it is caught or 1,024 tokens are spent."""
 
+import numpy as np
 from samples import PROMPTS, Sample, plan
 
 from kvcliff.core.records import Identity, Record, Settings, TargetFacts
+from kvcliff.core.temperatures import TEMPERATURES
+from kvcliff.models.oracle.data import Score
 from kvcliff.judge.case import Case
 from kvcliff.judge.policy import Policy
 from kvcliff.judge.verdicts import judge
@@ -33,6 +36,16 @@ def tokens_to_catch(model, run, outputs, own_weights):
     return None
 
 
+def as_heat(model, run, outputs):
+    """The temperature that fits a missed fault best, and the nats by which it beats the cell's own."""
+    scores = [model.score(run.prompt, ids, "int4" if run.arithmetic == "int4" else "fp32") for ids in outputs]
+    text, near = Score.joined(scores), slice(3, 7)  # the stored temperatures from 0.6 to 1
+    sums = np.polyfit(1 / np.array(TEMPERATURES[near]), np.sum(text.log_sums, axis=0)[near], 3)
+    tried = np.append(np.linspace(0.6, 1, 401), run.temperature)
+    likelihoods = -sum(text.gaps) / tried - np.polyval(sums, 1 / tried)
+    return f"{tried[likelihoods.argmax()]:.2f}, by {likelihoods.max() - likelihoods[-1]:.0f} nats"
+
+
 def rows(model):
     """For each fault: the tokens that catch it by the source's weights, and by the bundle's own."""
     runs = [run for run in plan.runs(model.name) if run.temperature and run.fault and run.prompt in PROMPTS]
@@ -46,4 +59,4 @@ def rows(model):
         for run in dict.fromkeys(due.values()):
             yardsticks = (False, run.arithmetic == "int4")
             caught[run] = tuple(tokens_to_catch(model, run, outputs[run], own) for own in yardsticks)
-    return [[model.name, run.fault, run.arithmetic, *caught[run]] for run in runs]
+    return [[model.name, run.fault, run.arithmetic, *caught[run], "" if caught[run][1] else as_heat(model, run, outputs[run])] for run in runs]
