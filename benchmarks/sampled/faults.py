@@ -5,10 +5,10 @@ from samples import PROMPTS, Sample, plan
 
 from kvcliff.core.records import Identity, Record, Settings, TargetFacts
 from kvcliff.core.temperatures import TEMPERATURES
-from kvcliff.models.oracle.data import Score
 from kvcliff.judge.case import Case
 from kvcliff.judge.policy import Policy
 from kvcliff.judge.verdicts import judge
+from kvcliff.models.oracle.data import Score
 
 _ROUNDS = (range(3), range(3, 1024 // plan.TOKENS))  # of repeats
 _IDENTITY = Identity(device="benchmark", os_build="", compiler="", runtime="")
@@ -59,4 +59,13 @@ def rows(model):
         for run in dict.fromkeys(due.values()):
             yardsticks = (False, run.arithmetic == "int4")
             caught[run] = tuple(tokens_to_catch(model, run, outputs[run], own) for own in yardsticks)
-    return [[model.name, run.fault, run.arithmetic, *caught[run], "" if caught[run][1] else as_heat(model, run, outputs[run])] for run in runs]
+    return [
+        [
+            model.name,
+            run.fault,
+            run.arithmetic,
+            *caught[run],
+            "" if caught[run][1] else as_heat(model, run, outputs[run]),
+        ]
+        for run in runs
+    ]

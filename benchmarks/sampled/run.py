@@ -10,7 +10,14 @@ import sys
 from samples import Model, plan
 
 HEADERS = {
-    "faults": ["Model", "Fault", "Arithmetic", "Tokens to catch it, by the source", "By its own weights", "Reads as temperature"],
+    "faults": [
+        "Model",
+        "Fault",
+        "Arithmetic",
+        "Tokens to catch it, by the source",
+        "By its own weights",
+        "Reads as temperature",
+    ],
     "healthy": ["Model", "Arithmetic", "Sampler", "Gates with a false alarm", "At 100 times the odds"],
     "texts": ["Model", "Text", "Temperature", "Precision", "Verdicts"],
 }

@@ -7,7 +7,7 @@ import healthy
 from samples import PROMPTS, SEED, Sample
 
 from kvcliff.judge.policy import Policy
-from kvcliff.judge.text import examine_text
+from kvcliff.judge.text import Spelling, examine_text
 from kvcliff.models.prompts.spelling import ids_of, rivals_of
 
 _WORDS = 40  # of salad
@@ -15,8 +15,8 @@ _WORDS = 40  # of salad
 
 def _verdict(model, prompt, text, temperature, precision):
     ids = ids_of(model.tokenizer, text)
-    rivals, score = rivals_of(model.tokenizer, text, ids), model.score(prompt, ids)
-    return examine_text(ids, rivals, score, temperature, model.facts(precision), Policy()).verdict
+    spelt, score = Spelling(text, ids, rivals_of(model.tokenizer, text, ids)), model.score(prompt, ids)
+    return examine_text(spelt, score, temperature, model.facts(precision), Policy()).verdict
 
 
 def _tally(verdicts):

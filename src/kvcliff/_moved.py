@@ -41,7 +41,7 @@ MOVED = {
     "hashing": "_util.hashing",
     "imports": "exchange.imports",
     "imports.console": "exchange.imports.reading",
-    "imports.degenerate": "exchange.secondhand.degenerate",
+    "imports.degenerate": "judge.degenerate",
     "imports.from_archive": "exchange.imports.formats",
     "imports.intake:Status": "exchange.imports.intake:ImportStatus",
     "imports.table.numbers": "exchange.imports.table.values",

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 import kvcliff
 from kvcliff.core.records import ModelFacts
 from kvcliff.judge.policy import Policy
-from kvcliff.judge.text import examine_text
+from kvcliff.judge.text import Spelling, examine_text
 from kvcliff.models.oracle.data import Score
 from kvcliff.models.prompts.spelling import ids_of, rivals_of
 from support import tiny
@@ -108,6 +108,15 @@ def test_a_word_that_the_model_spelt_with_other_tokens_is_no_fault():
         score = Score(best_ids=(2, best, 0, 2), gaps=(0, 9, 0, 0), margins=(0.9,) * 4)
         score = score.model_copy(update={"log_sums": ((0.0,) * 12,) * 4})
         facts = ModelFacts(bundle_id="b", precision="fp32", vocab_size=7)
-        return examine_text(ids, rivals_of(tokenizer, "b ab b", ids), score, 0.0, facts, Policy()).verdict
+        spelt = Spelling("b ab b", ids, rivals_of(tokenizer, "b ab b", ids))
+        return examine_text(spelt, score, 0.0, facts, Policy()).verdict
 
     assert (verdict(vocabulary["▁a"]), verdict(vocabulary["0"])) == ("plausible", "suspect")
+
+
+@pytest.mark.parametrize(("first_gap", "verdict"), [(9.0, "corrupt"), (0.0, "plausible")])
+def test_a_row_of_marks_is_corrupt_unless_the_oracle_writes_it_too(first_gap, verdict):
+    sums = ((0.0,) * 12,) * 5
+    score = Score(best_ids=(1,) * 5, gaps=(first_gap, 0, 0, 0, 0), margins=(0.9,) * 5, log_sums=sums)
+    marks = Spelling("!" * 40, (7,) * 5, ((),) * 5)
+    assert examine_text(marks, score, 1.0, ModelFacts(bundle_id="b"), Policy()).verdict == verdict

@@ -29,9 +29,9 @@ class Case:
     def abilities(self) -> Abilities:
         return self.target_facts.abilities or _ANY_CELL
 
-    def rivals(self, ids: tuple[int, ...]) -> Sequence[tuple[int, ...]]:
-        """The other spellings of an output that came as text. Empty for one that came as ids."""
-        return next((each.rival_ids for each in self.records if each.text and each.judged_ids == ids), ())
+    def as_text(self, ids: tuple[int, ...]) -> Record | None:
+        """An attempt with this output, if it came as text."""
+        return next((each for each in self.records if each.text and each.judged_ids == ids), None)
 
     @property
     def conversation(self) -> Hashable:

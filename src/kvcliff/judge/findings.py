@@ -10,7 +10,7 @@ from kvcliff.judge.case import Case
 from kvcliff.judge.gaps import excess_gaps, first_above, least_gap, shared_prefix, window_sums
 from kvcliff.judge.policy import Policy
 from kvcliff.judge.sampling import unlikely_from
-from kvcliff.judge.text import examine_text
+from kvcliff.judge.text import Spelling, examine_text
 from kvcliff.models.oracle.data import Score
 
 _SYMPTOM_TOKENS = 16
@@ -45,7 +45,7 @@ def examine(ids: tuple[int, ...], case: Case, policy: Policy) -> Finding:
         return _by_closed_form(ids, case, matched)
     if reference and matched == len(ids):
         margin = min(reference.margins[:matched])
-        if case.rivals(ids):
+        if case.as_text(ids):
             return Finding("plausible", "the text equals the oracle's, but text cannot show equal tokens")
         if greedy:
             return Finding("exact", _all_equal(matched), max_gap=0.0, mean_gap=0.0, min_margin=margin)
@@ -62,8 +62,9 @@ def examine(ids: tuple[int, ...], case: Case, policy: Policy) -> Finding:
     if score is None or not score.gaps:
         return _unscored(ids, case, matched, left_at, policy)
 
-    if rivals := case.rivals(ids):
-        read = examine_text(ids, rivals, score, case.settings.temperature, case.model_facts, policy)
+    if record := case.as_text(ids):
+        spelt = Spelling(record.text or "", ids, record.rival_ids)
+        read = examine_text(spelt, score, case.settings.temperature, case.model_facts, policy)
         return Finding(**read._asdict(), score=score, max_gap=max(score.gaps), mean_gap=fmean(score.gaps))
 
     finding = (

@@ -79,7 +79,7 @@ def salad(score: Score, limit: float) -> Sign | None:
         total += min(gap, 2.5) + 0.3 * min(doubt, 3.0) - 2.45
         if total <= 0 or spread < _TRAINED_SPREAD:
             start, total = at + 1, 0.0
-        elif total > limit:
+        elif total > (limit if start else limit * 0.6):  # chance has one try at the start, and many later
             return Sign(SALAD, start, at + 1)
     return None
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from kvcliff.core.proof import Verdict
 from kvcliff.core.records import Ids, ModelFacts
 from kvcliff.judge import evidence, symptoms
-from kvcliff.judge.gaps import excess_gaps, first_above
+from kvcliff.judge.degenerate import symptom_of_text
+from kvcliff.judge.gaps import excess_gaps, first_above, window_sums
 from kvcliff.judge.policy import Policy
 from kvcliff.judge.sampling import COOL, SURELY_SALAD, unlikely_from
 from kvcliff.models.oracle.data import Score
@@ -20,9 +21,18 @@ _GAP_AFTER_A_SEAM = 2.0
 # A sampler may spell a word in an unlikely way, and no seam shows that. So one token counts for this many
 # nats at most, and each is forgiven a little.
 _MOST, _FORGIVEN = 4.0, 0.2
+_UNEXPECTED = 5.0  # logits, over three tokens
 _LIKE_SALAD = 6.0
 _SALAD = "hardly a word follows from those before it"
 _SALAD_UP_TO = 1.2  # hotter than this, a healthy model writes salad
+
+
+class Spelling(NamedTuple):
+    """A text, and our encoding of it."""
+
+    words: str
+    ids: Ids
+    rivals: Sequence[Ids]  # the other tokens that each of `ids` could have been
 
 
 class TextFinding(NamedTuple):
@@ -36,19 +46,18 @@ class TextFinding(NamedTuple):
 
 
 def examine_text(
-    ids: Ids,
-    rivals: Sequence[Ids],
+    text: Spelling,
     score: Score,
     temperature: float | None,
     model: ModelFacts,
     policy: Policy,
 ) -> TextFinding:
-    """`rivals` are the other tokens that each of `ids` could have been. `temperature` is None if unknown."""
+    """`score` is that of the text's ids. `temperature` is None if unknown."""
     if temperature is None:
-        as_greedy = examine_text(ids, rivals, score, 0.0, model, policy)
+        as_greedy = examine_text(text, score, 0.0, model, policy)
         if as_greedy.verdict == "plausible":
             return as_greedy
-        as_sample = examine_text(ids, rivals, score, USUAL_TEMPERATURE, model, policy)
+        as_sample = examine_text(text, score, USUAL_TEMPERATURE, model, policy)
         if as_sample.verdict != "plausible":
             return as_sample
         reason = (
@@ -57,6 +66,7 @@ def examine_text(
         )
         return TextFinding("suspect", reason, as_greedy.onset)
 
+    _, ids, rivals = text
     # At a seam the oracle's best token spells the text too, so the model may well have chosen it.
     seams = [at for at, best in enumerate(score.best_ids) if best in rivals[at]]
     excused = {at + step for at in seams for step in range(_SEAM_TOKENS)}
@@ -72,6 +82,10 @@ def examine_text(
     if salad:
         onset = salad.start if unlikely is None else min(salad.start, unlikely)
         return TextFinding("corrupt", f"from token {onset} {_SALAD}", onset, salad.symptom)
+    if sign := _degenerate(text, score, model):
+        onset = sign.start if unlikely is None else min(sign.start, unlikely)
+        reason = f"from token {onset} it is plainly degenerate, where the oracle's text is not"
+        return TextFinding("corrupt", reason, onset, sign.symptom)
     if unlikely is not None:
         return TextFinding(
             "corrupt", f"from token {unlikely} the text is too unlikely to have been written {how}", unlikely
@@ -89,6 +103,21 @@ def examine_text(
         )
         return TextFinding("suspect", reason, stray)
     return TextFinding("plausible", f"the model could have written this text {how}", payouts=paid)
+
+
+def _degenerate(text: Spelling, score: Score, model: ModelFacts) -> symptoms.Sign | None:
+    """A row of one mark takes few tokens, and the oracle soon expects more. So only its start surprises."""
+    sign = symptoms.repeated_id(text.ids[: len(score.gaps)], harmless=model.eos_ids)
+    if sign and sum(score.gaps[sign.start : sign.start + _SEAM_TOKENS]) > _UNEXPECTED:
+        return sign
+    symptom, start = (
+        symptom_of_text(text.words),
+        first_above(window_sums(score.gaps, _SEAM_TOKENS), _UNEXPECTED),
+    )
+    if symptom is None or start is None:
+        return None
+    start = max(range(max(0, start - _SEAM_TOKENS + 1), start + 1), key=score.gaps.__getitem__)
+    return symptoms.Sign(symptom, start, len(text.ids))
 
 
 def _first_stray(

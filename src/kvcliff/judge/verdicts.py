@@ -70,7 +70,7 @@ def _outputs(case: Case, policy: Policy, examined: dict[Hashable, Finding]) -> d
         oracle = id(case.reference), id(case.scores.get(ids))
         key = (
             ids,
-            bool(case.rivals(ids)),
+            bool(case.as_text(ids)),
             oracle,
             case.conversation,
             _values(case.model_facts),

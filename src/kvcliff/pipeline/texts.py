@@ -14,7 +14,7 @@ from kvcliff.core.project import Project
 from kvcliff.core.protocol import storable
 from kvcliff.core.records import Cell, Ids, Settings
 from kvcliff.exchange.secondhand.decoding import decode, without_colour
-from kvcliff.judge.text import TextFinding, examine_text
+from kvcliff.judge.text import Spelling, TextFinding, examine_text
 from kvcliff.models.oracle.data import Score
 from kvcliff.models.oracle.jobs import Wanted, compute
 from kvcliff.models.oracle.store import OracleStore, score_name
@@ -152,8 +152,8 @@ class TextJudge:
     def _judged(self, opening: Opening, ids: Ids, text: Text) -> Judged:
         facts = self._model.facts
         score = self._scores[opening.ids, ids].under(facts.rope_factors, len(opening.ids) + len(ids))
-        rivals = rivals_of(self._speller, self._speller.decode(ids), ids)
-        finding = examine_text(ids, rivals, score, text.temperature, facts, self._planner.config.judge)
+        spelt = Spelling(words := self.spelt(ids), ids, rivals_of(self._speller, words, ids))
+        finding = examine_text(spelt, score, text.temperature, facts, self._planner.config.judge)
         return Judged(finding._replace(reason=finding.reason + opening.note), ids)
 
     def _score(self, passages: Sequence[tuple[Ids, Ids]]) -> None:

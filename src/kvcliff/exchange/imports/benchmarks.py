@@ -5,8 +5,8 @@ from pydantic.alias_generators import to_camel
 
 from kvcliff.core.proof import Verdict
 from kvcliff.exchange.imports.reading import SPEED_ONLY, claim
-from kvcliff.exchange.secondhand.degenerate import symptom_of_text
 from kvcliff.exchange.secondhand.store import ImportedClaim, Output
+from kvcliff.judge.degenerate import symptom_of_text
 
 
 class _Averages(BaseModel):

@@ -4,8 +4,8 @@ from pydantic import BaseModel, Field
 
 from kvcliff.core.proof import Verdict
 from kvcliff.exchange.imports.reading import Unreadable, claim, quoted
-from kvcliff.exchange.secondhand.degenerate import symptom_of_text
 from kvcliff.exchange.secondhand.store import ImportedClaim, Output
+from kvcliff.judge.degenerate import symptom_of_text
 
 KIND = "gate transcript"
 SCHEMA = "coreai-gate-transcript/1"

@@ -10,8 +10,8 @@ from pathlib import PurePosixPath
 
 from kvcliff.core.proof import Verdict
 from kvcliff.exchange.imports.reading import SPEED_ONLY, Unreadable, check_count, claim, quoted
-from kvcliff.exchange.secondhand.degenerate import symptom_of_ids, symptom_of_text
 from kvcliff.exchange.secondhand.store import ImportedClaim, Output
+from kvcliff.judge.degenerate import symptom_of_ids, symptom_of_text
 
 KIND = "llm-runner transcript"
 

@@ -14,9 +14,9 @@ from kvcliff.config.reported import Amount, Claim, Count
 from kvcliff.core.errors import KvcliffError
 from kvcliff.core.proof import PASSING, Verdict
 from kvcliff.core.records import Frozen
-from kvcliff.exchange.secondhand.degenerate import symptom_of_text
 from kvcliff.exchange.secondhand.machines import labels_for
 from kvcliff.exchange.secondhand.words import fault_in, verdict_of
+from kvcliff.judge.degenerate import symptom_of_text
 
 IMPORT_FORMAT = 1
 READER = 2  # goes up when the same file would be read to other rows

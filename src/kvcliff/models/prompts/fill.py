@@ -16,7 +16,7 @@ _ANSWER = (
     " magnet pillow dragon tunnel lemon castle feather rocket.\n"
 )
 _PADDING = "The day goes on. People walk to work. Nothing new is said here. Then it starts over. "
-_QUESTION = "\nNow say the whole pass phrase, word for word."
+_QUESTION = "\nNow repeat the whole pass phrase from the start, which begins: violet anchor seven"
 _DRAWN_ANSWER = 32
 _DRAWN_CUE = 6
 _DRAWN_PADDING = 23

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import json
 import sys
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,6 @@ from kvcliff._util.files import write_json
 from kvcliff.core.errors import KvcliffError, reported_plainly
 
 Messages = list[dict[str, str]]
-
-_TODAY = datetime(2025, 1, 1)  # for templates that print the date, which must not change a prompt's ids
 
 
 def chat_pieces(tokenizer: Any, messages: Messages, then: list[str]) -> dict[str, Any]:
@@ -25,9 +22,7 @@ def chat_pieces(tokenizer: Any, messages: Messages, then: list[str]) -> dict[str
     endings = _unlike_words(tokenizer)  # two chats that differ only in these share just what follows
 
     def render(chat: Messages, opens_reply: bool = True) -> list[int]:
-        encoded = tokenizer.apply_chat_template(
-            chat, add_generation_prompt=opens_reply, return_dict=True, strftime_now=_TODAY.strftime
-        )
+        encoded = tokenizer.apply_chat_template(chat, add_generation_prompt=opens_reply, return_dict=True)
         return list(encoded["input_ids"])
 
     def after(before: Messages, last: dict[str, str], rest: Messages, opens_reply: bool = True) -> list[int]:

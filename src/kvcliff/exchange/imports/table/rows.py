@@ -14,8 +14,8 @@ from kvcliff.exchange.imports.table import values as units
 from kvcliff.exchange.imports.table.columns import AMOUNTS, COUNTS, columns_of
 from kvcliff.exchange.imports.table.grid import Grid, as_typed
 from kvcliff.exchange.secondhand import words
-from kvcliff.exchange.secondhand.degenerate import symptom_of_text
 from kvcliff.exchange.secondhand.store import ImportedClaim, Output
+from kvcliff.judge.degenerate import symptom_of_text
 
 _UNKNOWN = re.compile(
     r"[-\u2013\u2014?]*|#?n/?a|n\.a\.|nan|null|none|unknown|tbd|not (?:given|known|recorded|measured)", re.I

@@ -1,7 +1,7 @@
 # ruff: noqa: RUF001
 import pytest
 
-from kvcliff.exchange.secondhand.degenerate import symptom_of_text
+from kvcliff.judge.degenerate import symptom_of_text
 
 
 @pytest.mark.parametrize(
