@@ -9,7 +9,8 @@ from support.study import Device
 class ComputingPhone(Device):
     def target(self, **keys):
         program = Path(__file__).with_name("computing_phone.py")
-        return {"runner": "command", "command": [sys.executable, str(program), str(self.path)], **keys}
+        command = [sys.executable, str(program), str(self.path)]
+        return {"runner": "command", "command": command, "check": False, **keys}  # a sweep would take it long
 
     @property
     def requests(self):

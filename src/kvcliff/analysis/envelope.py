@@ -5,6 +5,7 @@ import operator
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from kvcliff.analysis.check.bearing import checks_like, limited
 from kvcliff.core.options import NO_OPTIONS, Options
 from kvcliff.core.rows import Entry, Row, Table
 from kvcliff.core.settings import BUILT_IN
@@ -88,9 +89,15 @@ def envelopes(table: Table) -> list[dict[str, Any]]:
         ]
         up_to_date = bool(names) and entries[0].row.current_build
         standing = {"current": up_to_date and not entries[0].row.option_set, "up_to_date": up_to_date}
-        figures = envelope_of(entries, table.missed_controls)
+        figures = envelope_in(table, entries)
         found += [{**build.columns, "model": name, **standing, **figures} for name in names or [build.model]]
     return found
+
+
+def envelope_in(table: Table, entries: Sequence[Entry]) -> dict[str, Any]:
+    """Of one build's entries, with what the rest of the table holds against them: controls and checks."""
+    checks = checks_like(table, entries[0].row) if entries else []
+    return limited(envelope_of(entries, table.missed_controls), checks)
 
 
 def envelope_of(entries: Sequence[Entry], missed_controls: Sequence[Row] = ()) -> dict[str, Any]:

@@ -19,6 +19,7 @@ class TargetBase(Section):
     probe_timeout_s: float = Field(default=60, gt=0, le=86400)
     bandwidth_gb_s: float | None = Field(default=None, gt=0)
     required: bool = False
+    check: bool = True  # whether `gate` and `investigate` also give it a test model
     label: Name | None = None  # what to call its build
     reference: Name | None = None
     planted: bool = False  # a control with a deliberate fault, which must not pass

@@ -67,6 +67,7 @@ class GateAnswer(Answer):
     not_tried: list[str]
     criteria: Json
     checks: list[Json]
+    check: Json
     faults: list[Json]
     not_covered: list[str]
     envelope: Json | None

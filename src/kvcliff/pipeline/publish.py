@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kvcliff._util.files import listing, write_atomic, write_once
 from kvcliff._util.locks import held
+from kvcliff.analysis.check.pins import bundles_by_likeness
 from kvcliff.analysis.envelope import envelopes
 from kvcliff.analysis.gate.document import Document
 from kvcliff.analysis.gate.stored import gate_answers, keep_questions_of_older_answers, remove_other_answers
@@ -41,7 +43,8 @@ def table_of(project: Project, snapshot: Snapshot, records: Sequence[Record] | N
         snapshot.policy,
     )
     records = all_records(project) if records is None else records
-    return tabulate(snapshot, records, OracleStore(project.oracle), claims)
+    table = tabulate(snapshot, records, OracleStore(project.oracle), claims)
+    return replace(table, test_bundles=bundles_by_likeness(project))
 
 
 def stored_snapshot(project: Project) -> Snapshot:

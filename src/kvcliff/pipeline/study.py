@@ -309,7 +309,8 @@ class Study:
             return Diagnosis(**document, text=terminal_text(document))
         try:
             investigation.run(lambda experiment: _tell(f"[{experiment.purpose}]"))
-            document = document_of(investigation)
+            check = investigation.check()
+            document = document_of(investigation) | ({"check": check} if check else {})
             written = self._project.shown(store(self._project, document))
             _tell(f"{investigation.new_runs} new device runs. Written to {written}")
             exit_code = int(document["first_bad"] is None and not investigation.diagnosis.named("supported"))

@@ -30,7 +30,9 @@ def test_probes_are_exported_like_their_model(study):
         {
             "models": {"m": model},
             "prompts": {"p": {"text": "ab"}},
-            "targets": {"cpu": {"runner": "command", "command": [sys.executable, "wrapper.py"]}},
+            "targets": {
+                "cpu": {"runner": "command", "command": [sys.executable, "wrapper.py"], "check": False}
+            },
             "matrix": [{"model": "m", "target": "cpu", "prompt": "p", "capacity": 64, "tokens": 8}],
         }
     )

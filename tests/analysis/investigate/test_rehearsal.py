@@ -62,6 +62,7 @@ def config_for(rig):
         "prompts": {"p": {"text": "ab"}},
         "targets": {
             name: rig.target(revision="rehearsal", guard="off", device=f"Bench phone {name}")
+            | {"check": False}
             for name in TRUTH
         },
         "matrix": [{"model": "m", "target": list(TRUTH), "prompt": "p", "capacity": [252, 256], "tokens": 8}],

@@ -21,7 +21,9 @@ def diagnose(study):
         config = {
             "models": {"m": {"source": {"probe": {"layers": 2, "kv_heads": 2}}, "precision": "fp32"}},
             "prompts": {"p": {"ids": list(prompt)}},
-            "targets": {name: {"runner": "command", "command": [*command, name]} for name in targets},
+            "targets": {
+                name: {"runner": "command", "command": [*command, name], "check": False} for name in targets
+            },
             "matrix": [{"model": "m", "target": list(targets), "prompt": "p", "capacity": [128, 256]} | cell],
         }
         study.write(config)

@@ -130,6 +130,7 @@ def _covered(question: Question, evidence: Evidence, bands: Sequence[Band], obst
         "prompt_lengths": sorted({trial.prompt for trial in ran}),
         "wrong": {phase: list(map(list, each)) for phase, each in wrong.items()},
         "untested": untested,
+        "missing_runs": sum(trial not in evidence for trial in question.openings),
     }
 
 

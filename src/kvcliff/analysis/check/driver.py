@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from kvcliff._util.hashing import key_of
 from kvcliff.analysis.check.document import Json, document, evidence_by_capacity
 from kvcliff.analysis.check.evidence import PROMPT_PREFIX, Outcome, Trial, outcome_of
+from kvcliff.analysis.check.pins import CheckedModel, keep
 from kvcliff.analysis.check.question import Question
 from kvcliff.analysis.check.search import account
 from kvcliff.analysis.check.subject import context_of, subject_for
@@ -85,8 +86,10 @@ class Check:
             asked = {Question.about(facts, size): recorded[size] for size in self._capacities}
             if lacking := self._state.abilities and self._state.abilities.lacking(self._settings(1, 1)):
                 raise KvcliffError(f"The runner of target {self._target} does not declare {lacking}.")
-            for question, evidence in asked.items() if not dry_run else ():
-                self._sweep(question, evidence)
+            if not dry_run:
+                self._pin()
+                for question, evidence in asked.items():
+                    self._sweep(question, evidence)
         except KvcliffError as error:
             is_away = isinstance(error, NotNow | NotSetUp) or self._state.status != "ready"
             if not (is_away or any(asked.values())):
@@ -142,21 +145,36 @@ class Check:
     def _measure(
         self, question: Question, trial: Trial, evidence: dict[Trial, Outcome], again: bool = False
     ) -> None:
+        is_whole = trial == Trial.of(trial.prompt, trial.tokens)
+        name = f"{PROMPT_PREFIX}{trial.prompt}" + ("" if is_whole else f"-{key_of(trial.tested)[:6]}")
+        (entry,) = self._lab.measure([self._cell(name, question.capacity, trial)], again=again)
+        if entry.case is None:
+            raise KvcliffError(entry.row.reason)
+        evidence[trial] = outcome_of(entry)
+
+    def _cell(self, prompt: str, capacity: int, trial: Trial) -> Cell:
+        """The cell that makes a trial, with its prompt under this name."""
         facts = self._lab.model(self._subject.name).facts
         ids = (
             prompt_of(trial.prompt, trial.tested)
             if facts.closed_form
             else _drawn(trial.prompt, facts.vocab_size)
         )
-        is_whole = trial == Trial.of(trial.prompt, trial.tokens)
-        name = f"{PROMPT_PREFIX}{trial.prompt}" + ("" if is_whole else f"-{key_of(trial.tested)[:6]}")
-        self._lab.add_prompt(name, Prompt(ids=list(ids)))
-        settings = self._settings(question.capacity, trial.tokens)
-        cell = Cell(model=self._subject.name, target=self._target, prompt=name, settings=settings)
-        (entry,) = self._lab.measure([cell], again=again)
-        if entry.case is None:
-            raise KvcliffError(entry.row.reason)
-        evidence[trial] = outcome_of(entry)
+        self._lab.add_prompt(prompt, Prompt(ids=list(ids)))
+        settings = self._settings(capacity, trial.tokens)
+        return Cell(model=self._subject.name, target=self._target, prompt=prompt, settings=settings)
+
+    def _pin(self) -> None:
+        """So that a gate knows whose check this was, and an archive can make the model again."""
+        subject, model = self._subject, self._lab.model(self._subject.name)
+        checked = CheckedModel(
+            name=subject.name,
+            bundle_id=model.facts.bundle_id,
+            source_id=model.recipe.origin.id,
+            like=subject.like,
+            entry=model.spec.model_dump(mode="json", exclude_unset=True),
+        )
+        keep(self._lab.project, checked)
 
     def _settings(self, capacity: int, tokens: int) -> Settings:
         strategies = self._state.abilities.strategies if self._state.abilities else ("fixed",)

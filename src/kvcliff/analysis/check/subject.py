@@ -1,9 +1,11 @@
 """Which model a check runs: one like the user's, in the form that the target loads."""
 
+import contextlib
 import json
 from dataclasses import dataclass
 from typing import Any
 
+from kvcliff._util.files import write_json
 from kvcliff._util.hashing import key_of
 from kvcliff.config.messages import suggestion
 from kvcliff.config.models import Location, Model
@@ -16,6 +18,12 @@ from kvcliff.models.synthetic.likeness import shape_like
 from kvcliff.models.synthetic.rotary import factor_switch
 from kvcliff.pipeline.lab import Lab
 
+_AS_THE_ORIGINAL = {"python", "trust_remote_code", "rope_factors"}
+_LESS_SHARP = (
+    "No test model can be constructed like {model}, so this is a small twin of it with random weights, "
+    "judged by the oracle. That is less sharp: a fault may show late, and a slight one not at all."
+)
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -24,17 +32,24 @@ class Subject:
     name: str  # in the table
     model: Model
     notes: tuple[str, ...] = ()
+    like: str | None = None  # the id of the user's bundle that it stands for
 
 
 def subject_for(lab: Lab, target: str, model: str | None, capacity: int) -> Subject:
     """The model for capacities up to this one. `model` is a name in the config, a folder or a repository."""
+    model = model and lab.name_on(model, target)
     spec, keys = lab.config.models.get(model or ""), lab.config.targets[target]
+    named = model if spec else None
     config = _config_of(lab, model) if model else None
+    if capacity > (context := context_of(lab, model) or capacity):
+        raise KvcliffError(f"Capacity {capacity} is above the context of model {model}, {context}. Lower it.")
     like = lab.model(model) if model and spec and spec.bundle else None
     bundle = bundle_for(keys, like)
     found = shape_like(config, capacity, gguf=bool(bundle and bundle.convert == GGUF))
     if found is None:
-        raise KvcliffError(f"No test model can be built like {model}. Leave out --model.")
+        assert config is not None  # the plain Llama can always be built
+        twin = delivered(_twin(lab, spec, config, is_repacked=bundle is not None), keys, like)
+        return _subject(lab, "twin", twin, [_LESS_SHARP.format(model=model)], named)
     shape, notes = found
     if model and config is None:
         notes.append(f"Model {model} has no `source`, so the test model is a plain Llama.")
@@ -45,14 +60,33 @@ def subject_for(lab: Lab, target: str, model: str | None, capacity: int) -> Subj
     settings: dict[str, Any] = {"source": Location(test=shape), "precision": "fp16"}
     if spec and factor_switch(shape) and "rope_factors" in spec.model_fields_set:
         settings["rope_factors"] = spec.rope_factors
-    ready = delivered(Model(**settings), keys, like)
-    name = f"check-{shape.family}-{key_of(ready.model_dump(mode='json', exclude_unset=True))[:6]}"
-    return Subject(name, ready, tuple(notes))
+    return _subject(lab, shape.family, delivered(Model(**settings), keys, like), notes, named)
+
+
+def _subject(lab: Lab, kind: str, model: Model, notes: list[str], like: str | None) -> Subject:
+    name = f"check-{kind}-{key_of(model.model_dump(mode='json', exclude_unset=True))[:6]}"
+    bundle_id = None
+    with contextlib.suppress(KvcliffError):  # a check needs only its config.json, and no oracle
+        bundle_id = lab.model(like).facts.bundle_id if like else None
+    return Subject(name, model, tuple(notes), bundle_id)
+
+
+def _twin(lab: Lab, spec: Model | None, config: dict[str, Any], *, is_repacked: bool) -> Model:
+    """It is judged as its original is, but for a quantisation that it does not share."""
+    if not (spec and spec.source):
+        folder = lab.project.work / "probes" / f"config-{key_of(config)}"
+        write_json(folder / "config.json", config)
+        return Model(source=Location(twin=Location(dir=lab.project.shown(folder))), precision="fp16")
+    keys = {name: getattr(spec, name) for name in _AS_THE_ORIGINAL & spec.model_fields_set}
+    is_file = spec.bundle and spec.bundle.location
+    precision = spec.precision if spec.precision == "fp32" or (is_repacked and not is_file) else "fp16"
+    return Model(source=Location(twin=spec.source.twin or spec.source), precision=precision, **keys)
 
 
 def context_of(lab: Lab, model: str | None) -> int | None:
     """How many positions the model has, if it says."""
-    context = text_config((model and _config_of(lab, model)) or {}).get("max_position_embeddings")
+    config = text_config((model and _config_of(lab, model)) or {})
+    context = config.get("max_position_embeddings", config.get("n_positions"))
     return context if isinstance(context, int) else None
 
 

@@ -154,6 +154,10 @@ class GateQuestion(Frozen):
     context: int | None = None
     abilities: Abilities = Abilities()
     compile_cache: bool = True
+    wants_check: bool = False  # `fixed` also needs the sweep of `kvcliff check`
+    no_check: str = ""  # why it does not
+    is_out_of_reach: bool = False  # a test model was tried, and did not reach the target
+    check_notes: tuple[str, ...] = ()  # how the test model differs from the real one
 
     @property
     def checks(self) -> list[Check]:

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
-from kvcliff.analysis.envelope import BundleOnBuild, envelope_of, fault_size, measured_by_build
+from kvcliff.analysis.check.bearing import findings_of
+from kvcliff.analysis.envelope import BundleOnBuild, envelope_in, fault_size, measured_by_build
+from kvcliff.analysis.gate.backing import Backing
 from kvcliff.analysis.gate.criteria import Check, GateQuestion
 from kvcliff.analysis.gate.status import Assessment, CheckResult, assess, label
 from kvcliff.core.options import Options
@@ -28,8 +30,12 @@ def answer(question: GateQuestion, table: Table, obstacle: str | None = None) ->
     """What the table says to a question. An `obstacle` is why the gate could not finish its runs."""
     asked, checks = question.build, question.checks
     builds = _builds(question, table)
+    backings = {build: Backing.of(question, entries, table) for build, entries in builds.items()}
     answers = {
-        build: _assessed(checks, question, entries, table, obstacle if build == asked else None)
+        build: backings[build].applied(
+            _assessed(checks, question, entries, table, obstacle if build == asked else None),
+            is_asked=build == asked,
+        )
         for build, entries in builds.items()
     }
     listed = {
@@ -38,12 +44,14 @@ def answer(question: GateQuestion, table: Table, obstacle: str | None = None) ->
             "current": _is_current(entries) if entries else build == asked,
             "status": answers[build].status,
             "faulty_cells": len(answers[build].faults),
-            **envelope_of(entries, table.missed_controls),
+            "check_findings": len(findings_of(backings[build].checks)),
+            **envelope_in(table, entries),
         }
         for build, entries in builds.items()
     }
     now = answers[asked] if asked else Assessment("untested", obstacle or "")
-    envelope = envelope_of(builds[asked], table.missed_controls) if asked else None
+    envelope = envelope_in(table, builds[asked]) if asked else None
+    backing = backings[asked] if asked else Backing(question, None, [])
     options, elsewhere = dict(question.criteria.options), _faults_under_other_options(question, table)
     return {
         "format": FORMAT,
@@ -55,21 +63,31 @@ def answer(question: GateQuestion, table: Table, obstacle: str | None = None) ->
         "current": listed[asked]["current"] if asked else False,
         "status": now.status,
         "summary": now.summary,
-        "notes": [*_notes(question, now, envelope, table), *_other_options_note(elsewhere)],
-        "not_tried": list(_not_tried(question, checks)) if checks else [],
+        "notes": [
+            *_notes(question, now, envelope, table),
+            *backing.notes(now, table),
+            *_other_options_note(elsewhere),
+        ],
+        "not_tried": [*backing.not_tried(), *_not_tried(question, checks)] if checks else [],
         "criteria": asdict(question.criteria) | {"options": options},
         "context": question.context,
         "checks": [_check(each, len(question.prompt_ids)) for each in now.outcomes],
+        "check": backing.document,
         "faults": [_fault(each) for each in now.faults],
         "faults_under_other_options": [_fault(each) for each in elsewhere],
         "not_covered": [label(each) for each in now.not_covered],
         "envelope": envelope,
         "builds": list(listed.values()),
         "builds_needing_guard": [
-            each for each in listed.values() if each["status"] != "fixed" or each["faulty_cells"]
+            each for each in listed.values() if each["status"] != "fixed" or _fails_above(each)
         ],
         "ledger": table.fingerprint,
     }
+
+
+def _fails_above(build: Document) -> bool:
+    """Of a build that is fixed at the sizes gated."""
+    return bool(build["faulty_cells"] or build.get("check_findings"))
 
 
 def _builds(question: GateQuestion, table: Table) -> dict[BundleOnBuild, list[Entry]]:
@@ -267,6 +285,8 @@ def _cost(document: Document) -> Iterator[str]:
         f"{document['expected_runs']} runs are missing. They read {document['expected_prompt_tokens']:,} "
         f"tokens of prompts and generate {document['expected_tokens']:,}."
     )
+    if runs := document["check"]["expected_runs"]:
+        yield f"If the model's runs are all met, `kvcliff check` adds up to {runs} runs of a tiny model."
 
 
 def _build(build: Document, document: Document) -> str:
@@ -291,7 +311,7 @@ def _advice(build: Document, document: Document) -> str:
     if build["status"] != "fixed":
         return f"{build['status']}, still needs the guard"
     gated = max(document["criteria"]["capacities"])
-    if build["faulty_cells"]:
+    if _fails_above(build):
         return f"sound up to {gated} and wrong above it, so it still needs the guard"
     # Short of the model's whole context, an app must still keep within what was tried.
     return "fixed, needs no guard" if gated == document["context"] else f"fixed, sound up to {gated}"

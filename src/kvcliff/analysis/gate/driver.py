@@ -1,15 +1,18 @@
 """Runs what the criteria still lack, through the ledger."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
+from kvcliff.analysis.check.alongside import Unreachable, check_alongside
 from kvcliff.analysis.gate.criteria import Check, Criteria, GateQuestion
-from kvcliff.analysis.gate.document import Document, document_of
-from kvcliff.analysis.gate.stored import keep_question
+from kvcliff.analysis.gate.document import Document, answer, document_of
+from kvcliff.analysis.gate.stored import keep_question, last_question
 from kvcliff.config.schema import Prompt
 from kvcliff.core.errors import KvcliffError, NotNow
 from kvcliff.core.records import Abilities, Cell, Settings
 from kvcliff.core.rows import Entry
+from kvcliff.exchange.redact import redact
 from kvcliff.models.prompts.builtin import numbered_lines
 from kvcliff.pipeline.lab import Lab
 from kvcliff.pipeline.planner import unavailable
@@ -53,19 +56,53 @@ class Gate:
 
     def plan(self) -> Document:
         """The answer from the ledger as it is, with the cost of what is missing."""
+        self._ask_for_check()
         return document_of(self, self.lab.table()) | self._cost(self.cells())
 
     def run(self) -> Document:
         """Runs what is missing, writes results/, and gives the answer."""
+        self._ask_for_check()
         if cells := self.cells():
             keep_question(self.lab.project, self.question)
         try:
             self.lab.measure(cells)
+            if cells:
+                self._check()
         except NotNow as error:
             self.obstacle, self.was_interrupted = str(error), True
         finally:
             self.lab.publish()
         return document_of(self, self.lab.table())
+
+    def _ask_for_check(self) -> None:
+        """Unless the target declines it, or the last gate on this build found that none reaches it."""
+        last = last_question(self.lab.project, self.question)
+        if not self.lab.config.targets[self.target].check:
+            self._amend(no_check=f"Target {self.target} has `check: false`.")
+        elif last and last.is_out_of_reach:
+            self._amend(no_check=last.no_check, is_out_of_reach=True)
+        else:
+            self._amend(wants_check=True, check_notes=last.check_notes if last else ())
+
+    def _check(self) -> None:
+        """Only where it could change the answer: a build that is not fixed anyway is spared its runs."""
+        own_runs_alone = self.question.model_copy(update={"wants_check": False})
+        is_met = answer(own_runs_alone, self.lab.table())["status"] == "fixed"
+        if not (is_met and self.lab.config.targets[self.target].check):
+            return
+        sizes, options = self.criteria.capacities, self.criteria.options
+        print("The model's own runs are all met. `kvcliff check` now sweeps the cache.", file=sys.stderr)
+        try:
+            found = check_alongside(self.lab, self.model, self.target, sizes, options, sound_at=min(sizes))
+            self._amend(
+                wants_check=True, no_check="", is_out_of_reach=False, check_notes=tuple(found["notes"])
+            )
+        except Unreachable as error:
+            self._amend(wants_check=False, no_check=redact(str(error)), is_out_of_reach=True)
+        keep_question(self.lab.project, self.question)
+
+    def _amend(self, **changes: object) -> None:
+        self.question = self.question.model_copy(update=changes)
 
     def cells(self) -> list[Cell]:
         """The checks as cells, each with enough repeats to make up for attempts that showed nothing."""

@@ -37,6 +37,7 @@ class Assessment:
     outcomes: list[CheckResult] = field(default_factory=list)
     faults: list[Entry] = field(default_factory=list)  # smallest first, those above the sizes gated too
     not_covered: list[Entry] = field(default_factory=list)  # the faults that the guard leaves
+    cap: int | None = None  # the size at which that guard holds
 
 
 def assess(checks: Sequence[Check], prompt_ids: tuple[int, ...], entries: Sequence[Entry]) -> Assessment:
@@ -58,7 +59,7 @@ def assess(checks: Sequence[Check], prompt_ids: tuple[int, ...], entries: Sequen
         if faults:
             first = faults[0].row
             summary += f" It does not cover {first.strategy} caches, which fail from {fault_size(first)}."
-        return replace(answer, status="mitigated", summary=summary, not_covered=faults)
+        return replace(answer, status="mitigated", summary=summary, not_covered=faults, cap=cap)
     if within:
         count = labels.counted(len(faults), "cell")
         summary = f"{count} on this build went wrong; the smallest is {label(faults[0])}."

@@ -19,11 +19,16 @@ FOLDER = "gate"
 
 def keep_question(project: Project, question: GateQuestion) -> None:
     """Unless it is already the last one asked of its build."""
-    assert question.build
-    same = [each for each in _questions(project) if each.build and each.build.key == question.build.key]
-    if not same or same[-1].model_copy(update={"asked": ""}) != question:
+    last = last_question(project, question)
+    if not last or last.model_copy(update={"asked": ""}) != question:
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
         _pin(project, question.model_copy(update={"asked": now}))
+
+
+def last_question(project: Project, question: GateQuestion) -> GateQuestion | None:
+    """The last one that was asked of this one's build."""
+    key = question.build and question.build.key
+    return next((each for each in _questions(project)[::-1] if each.build and each.build.key == key), None)
 
 
 def gate_answers(project: Project, snapshot: Snapshot, table: Table) -> dict[str, Document]:

@@ -262,7 +262,15 @@ def _title(document: Document) -> str:
 
 def _remarks(document: Document) -> list[str]:
     form = [f"Probes take the bundle's form. {document['probe_form']}"] if document.get("probe_form") else []
-    return [*document["notes"], *form]
+    return [*document["notes"], *form, *_check_remarks(document.get("check"))]
+
+
+def _check_remarks(check: Document | None) -> Iterator[str]:
+    if check:
+        yield f"With a test model, `kvcliff check` is {check['status']}. {check['summary']}"
+        if check["status"] == "sound":
+            yield "So the fault needs something that those runs lack, such as the real model's size."
+        yield from check["notes"]
 
 
 def _causes(document: Document) -> list[Document]:

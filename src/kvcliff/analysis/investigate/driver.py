@@ -5,7 +5,9 @@ import statistics
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
+from kvcliff.analysis.check.alongside import for_diagnosis
 from kvcliff.analysis.investigate.evidence import Experiment, Observation, Observations, Outcome, Trial
 from kvcliff.analysis.investigate.findings import Conclusion
 from kvcliff.analysis.investigate.models import probe_for, probe_name, variants_of
@@ -137,6 +139,20 @@ class Investigation:
             self._learn(trial, run=True)
         while experiment := self._next():
             self._learn(experiment.trial, run=True, before_a_run=partial(announce, experiment))
+
+    def check(self) -> dict[str, Any] | None:
+        """What a test model shows where the real one first fails. It changes no finding of the search."""
+        diagnosis = self.diagnosis
+        if diagnosis.first_bad is None:
+            return None
+        failing = diagnosis.question.at(diagnosis.first_bad)
+        passing = failing if diagnosis.last_good is None else diagnosis.question.at(diagnosis.last_good)
+        target, before = failing.target or self.subject.target, self.lab.device_runs
+        answer = for_diagnosis(
+            self.lab, self.subject.model, target, failing.settings, passing.settings.capacity
+        )
+        self.new_runs += self.lab.device_runs - before
+        return answer
 
     def seconds_per_run(self) -> float | None:
         """The median time of this bundle's runs on the target, if it has any."""

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from kvcliff.analysis.check.document import documents
+from kvcliff.analysis.check.pins import checked_models
 from kvcliff.core.project import Project
 from kvcliff.core.protocol import GpuUse
 from kvcliff.core.rows import Row, Table
@@ -142,6 +144,22 @@ def _diagnosis_lines(stored: Stored) -> list[str]:
     ]
 
 
+def _check_lines(table: Table, project: Project, packed: Sequence[str]) -> Iterator[str]:
+    """What each measured check found, and where its model is."""
+    sources = {each.bundle_id: each.source_id for each in checked_models(project)}
+    for check in documents([entry for entry in table.entries if entry.row.counts]):
+        if not check["findings"]:
+            continue
+        title = f"Check of {check['target']} ({check['build']}) with {check['model']}"
+        yield from (f"## {for_markdown(title)}", "")
+        for finding in check["findings"]:
+            yield f"- At capacity {finding['capacity']}, {for_markdown(finding['summary'])}"
+        ids = dict.fromkeys([check["bundle_id"], sources.get(check["bundle_id"])])
+        if folders := [folder for each in ids if (folder := f"probes/{each}") in packed]:
+            yield from ("", f"The test model is in {' and '.join(folders)}.")
+        yield ""
+
+
 def _section(good: _Run | None, bad: _Run, project: Project, diagnoses: Sequence[Stored]) -> list[str]:
     """The Markdown lines about one fault: setup, both runs, diagnosis, and the matrix that repeats it."""
     row, record = bad.row, bad.judgement.record
@@ -177,13 +195,17 @@ def _section(good: _Run | None, bad: _Run, project: Project, diagnoses: Sequence
         for name in columns[0]
     ]
     entries = []
+    generated = next(
+        (each.entry for each in checked_models(project) if each.bundle_id == row.bundle_id), None
+    )
     for stored in diagnoses:
         document = stored.document
         if all(document.get(name) == getattr(row, name) for name in ("bundle_id", "target", "os_build")):
             lines += _diagnosis_lines(stored)
-        if probe := document.get("probes", {}).get(row.model):  # config.yaml lacks it, so define it
-            prompts = {row.prompt: {"ids": record.prompt_ids}}
-            entries = [f"models: {_code({row.model: probe})}", f"prompts: {_code(prompts)}"]
+        generated = document.get("probes", {}).get(row.model, generated)
+    if generated:  # config.yaml lacks it, so define it
+        prompts = {run.row.prompt: {"ids": run.case.prompt_ids} for run in runs.values()}
+        entries = [f"models: {_code({row.model: generated})}", f"prompts: {_code(prompts)}"]
     lines += ["", "To repeat it, make this the matrix of config.yaml:", "", "```yaml", *entries, "matrix:"]
     for run in runs.values():
         names = {"model": run.row.model, "target": run.row.target, "prompt": run.row.prompt}
@@ -200,6 +222,7 @@ def render(table: Table, project: Project, probes: Sequence[str]) -> str:
         for kind in ("variants", "probes")
     )
     pairs = [pair for pair in _pairs(table) if pair[1].row.model not in rebuilt]
+    generated |= {each.name for each in checked_models(project)}
     pairs.sort(key=lambda pair: pair[1].row.model in generated)
     lines = ["# Bug report (draft)", ""]
     if pairs:
@@ -209,6 +232,7 @@ def render(table: Table, project: Project, probes: Sequence[str]) -> str:
         ]
     else:
         lines += ["No measured run shows a fault. Planted, imported and reported rows do not count here.", ""]
+    lines += _check_lines(table, project, probes)
     for good, bad in pairs[:_MOST_PAIRS]:
         lines += _section(good, bad, project, diagnoses)
     if pairs[_MOST_PAIRS:]:

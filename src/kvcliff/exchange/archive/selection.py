@@ -95,6 +95,8 @@ class Selection:
     def _is_of_build(self, path: Path, document: dict[str, Any]) -> bool:
         if path.match("pins/facts-*.json"):
             return Sighting.model_validate(document) in self.snapshot.first_seen.sightings
+        if path.match("pins/check-*.json"):
+            return any(each.model_facts.bundle_id == document["bundle_id"] for each in self.records)
         if path.match("pins/gate-*.json"):
             document = document["identity"]
         return bool(document.get("os_build", self.os_build) == self.os_build)

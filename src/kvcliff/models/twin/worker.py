@@ -47,6 +47,7 @@ def write_twin(job: dict[str, Any]) -> None:
     if "text_config" in original:
         original = original["text_config"] | {"model_type": whole["model_type"], "torch_dtype": dtype}
     config = {name: value for name, value in original.items() if not name.endswith(("_token_id", "_config"))}
+    config.pop("_name_or_path", None)  # it may be a path of the user's
     config |= shrunk(original | whole) | job["vocabulary"]
     config |= {name: config["vocab_size"] for name in whole if name.startswith("vocab_size_")}
     (out / "config.json").write_text(json.dumps(config))

@@ -15,7 +15,7 @@ from markupsafe import Markup
 from kvcliff.core.records import Record
 from kvcliff.core.rows import Entry, Table
 from kvcliff.report.diagnoses import assess, options_of
-from kvcliff.report.html import answer, cells, grid, history, legend, memory, speed
+from kvcliff.report.html import answer, cells, grid, history, legend, memory, speed, strips
 from kvcliff.report.labels import with_options
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -66,6 +66,7 @@ def render(
             meanings=legend.MEANINGS,
             grids=grid.grids(rows, set(range(len(rows))) - older),
             older_grids=grid.grids(rows, older),
+            checks=strips.checks(table.entries),
             charts=speed.charts(table.entries),
             memory=memory.charts(table.entries),
             history=history.lines(table),

@@ -1,0 +1,54 @@
+"""Each check as strips of positions: one for its prefill and one for its decoding, at each capacity."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from kvcliff.analysis.check.document import Json, documents
+from kvcliff.analysis.check.spans import in_words, without
+from kvcliff.core.rows import Entry
+
+_PHASES = {"prefill": "Prefill", "decode": "Decoding"}
+
+
+class Stretch(NamedTuple):
+    """Positions that fared alike. `left` and `width` are percentages of the strip."""
+
+    tone: str
+    left: float
+    width: float
+    title: str
+
+
+class Strip(NamedTuple):
+    """One phase at one capacity. What no stretch covers was not swept."""
+
+    phase: str
+    stretches: list[Stretch]
+    words: str  # the same, for a reader who cannot see it
+
+
+def checks(entries: Sequence[Entry]) -> list[dict[str, Any]]:
+    """Each check's JSON, with the strips for each item of its `covered`. Today's builds come first."""
+    return [
+        {"answer": answer, "capacities": [(each, list(_strips(each))) for each in answer["covered"]]}
+        for answer in sorted(documents(entries), key=lambda answer: not answer["current"])
+    ]
+
+
+def _strips(covered: Json) -> Iterator[Strip]:
+    share = 100 / covered["capacity"]
+    for key, phase in _PHASES.items():
+        wrong = [(first, last) for first, last in covered["wrong"][key]]
+        right = without([(first, last) for first, last in covered[key]], wrong)
+        stretches = [
+            Stretch(
+                tone,
+                round(first * share, 3),
+                round((last + 1 - first) * share, 3),
+                f"{word}: {in_words([span])}",
+            )
+            for tone, word, spans in (("good", "right", right), ("bad", "wrong", wrong))
+            for span in spans
+            for first, last in [span]
+        ]
+        yield Strip(phase, stretches, f"{phase}: right at {in_words(right)}; wrong at {in_words(wrong)}")
