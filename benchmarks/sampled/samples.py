@@ -19,7 +19,7 @@ from kvcliff.models.oracle.data import Score
 
 SEED = 2718
 CACHE = outputs.CACHE.with_name("sampled")
-# The allowances were set on the other prompts, with other seeds.
+# The limits were set on the other prompts, with other seeds. docs/figures.md names the one exception.
 PROMPTS = sorted(set(range(len(plan.PROMPTS))) - plan.tuning_prompts())
 
 

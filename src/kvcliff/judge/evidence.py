@@ -38,7 +38,7 @@ _ALLOWANCES: dict[Precision, _Allowance] = {
     "fp32": _Allowance(0.0, 100.0),
     "fp16": _Allowance(0.25, 100.0),
     "int8": _Allowance(0.25, 100.0),
-    "int4": _Allowance(0.56, 9.0),
+    "int4": _Allowance(0.66, 6.0),
 }
 
 

@@ -8,7 +8,7 @@ from kvcliff.core.proof import Verdict
 from kvcliff.core.records import Ids, ModelFacts
 from kvcliff.judge import evidence, symptoms
 from kvcliff.judge.degenerate import symptom_of_text
-from kvcliff.judge.gaps import excess_gaps, first_above, window_sums
+from kvcliff.judge.gaps import excess_gaps, window_sums
 from kvcliff.judge.policy import Policy
 from kvcliff.judge.sampling import COOL, SURELY_SALAD, unlikely_from
 from kvcliff.models.oracle.data import Score
@@ -21,6 +21,7 @@ _GAP_AFTER_A_SEAM = 2.0
 # A sampler may spell a word in an unlikely way, and no seam shows that. So one token counts for this many
 # nats at most, and each is forgiven a little.
 _MOST, _FORGIVEN = 4.0, 0.2
+_CROWD = 5  # wrong tokens in one window of a greedy text; an edit or two leave fewer
 _UNEXPECTED = 5.0  # logits, over three tokens
 _LIKE_SALAD = 6.0
 _SALAD = "hardly a word follows from those before it"
@@ -90,13 +91,20 @@ def examine_text(
         return TextFinding(
             "corrupt", f"from token {unlikely} the text is too unlikely to have been written {how}", unlikely
         )
+    strays = [] if temperature else _strays(score, seams, excused, model, policy)
+    for first, last in zip(strays, strays[_CROWD - 1 :], strict=False):
+        if last - first < policy.window_tokens:
+            return TextFinding(
+                "corrupt", f"from token {first} too many tokens are not the greedy ones", first
+            )
     if len(score.gaps) < len(ids):
         reason = f"the oracle cannot read past token {len(score.gaps)}, the end of its context or vocabulary"
         return TextFinding("suspect", reason)
     if doubted:
         reason = f"from token {doubted.start} {_SALAD} for a while; a longer text would decide"
         return TextFinding("suspect", reason, doubted.start)
-    if not temperature and (stray := _first_stray(score, seams, excused, model, policy)) is not None:
+    if strays:
+        stray = strays[0]
         reason = (
             f"token {stray} lies {score.gaps[stray]:.3g} below the oracle's best logit, which a fault "
             "or an edit of the text can cause; the token ids would decide"
@@ -110,24 +118,20 @@ def _degenerate(text: Spelling, score: Score, model: ModelFacts) -> symptoms.Sig
     sign = symptoms.repeated_id(text.ids[: len(score.gaps)], harmless=model.eos_ids)
     if sign and sum(score.gaps[sign.start : sign.start + _SEAM_TOKENS]) > _UNEXPECTED:
         return sign
-    symptom, start = (
-        symptom_of_text(text.words),
-        first_above(window_sums(score.gaps, _SEAM_TOKENS), _UNEXPECTED),
-    )
-    if symptom is None or start is None:
-        return None
-    start = max(range(max(0, start - _SEAM_TOKENS + 1), start + 1), key=score.gaps.__getitem__)
-    return symptoms.Sign(symptom, start, len(text.ids))
+    symptom = symptom_of_text(text.words)
+    if symptom and max(window_sums(score.gaps, _SEAM_TOKENS)) > _UNEXPECTED:
+        return symptoms.Sign(symptom, score.gaps.index(max(score.gaps)), len(text.ids))
+    return None
 
 
-def _first_stray(
+def _strays(
     score: Score, seams: Sequence[int], excused: set[int], model: ModelFacts, policy: Policy
-) -> int | None:
-    """The first token that greedy decoding, rounding and another spelling cannot explain."""
+) -> list[int]:
+    """The tokens that greedy decoding, rounding and another spelling cannot explain."""
     limit = policy.limits(model.precision).max_gap
     first_seam = min(seams, default=len(score.gaps))
-    over = [
-        0.0 if at in excused else gap - limit - _GAP_AFTER_A_SEAM * (at > first_seam)
+    return [
+        at
         for at, gap in enumerate(excess_gaps(score, model.precision))
+        if at not in excused and gap > limit + _GAP_AFTER_A_SEAM * (at > first_seam)
     ]
-    return first_above(over, 0.0)
