@@ -39,10 +39,10 @@ def tokens_to_catch(model, run, outputs, own_weights):
 def as_heat(model, run, outputs):
     """The temperature that fits a missed fault best, and the nats by which it beats the cell's own."""
     scores = [model.score(run.prompt, ids, "int4" if run.arithmetic == "int4" else "fp32") for ids in outputs]
-    text, near = Score.joined(scores), slice(3, 7)  # the stored temperatures from 0.6 to 1
-    sums = np.polyfit(1 / np.array(TEMPERATURES[near]), np.sum(text.log_sums, axis=0)[near], 3)
+    text, near = Score.joined(scores), slice(2, 7)  # the stored temperatures from 0.45 to 1
+    sums = np.polyfit(TEMPERATURES[near], np.log(np.sum(text.log_sums, axis=0)[near]), 4)
     tried = np.append(np.linspace(0.6, 1, 401), run.temperature)
-    likelihoods = -sum(text.gaps) / tried - np.polyval(sums, 1 / tried)
+    likelihoods = -sum(text.gaps) / tried - np.exp(np.polyval(sums, tried))
     return f"{tried[likelihoods.argmax()]:.2f}, by {likelihoods.max() - likelihoods[-1]:.0f} nats"
 
 
