@@ -63,12 +63,14 @@ class Arguments:
 def ask(lab: Lab, table: Table, options: Arguments) -> tuple[Subject, Question]:
     """What to investigate and how, from the options, the config and the runs so far."""
     axis = _axis(options)
-    subject = _subject(lab, table, options)
+    entries = sorted(table.entries, key=lambda each: each.case.records[0].started if each.case else "")
+    oldest_first = [entry.row for entry in entries]
+    subject = _subject(lab, oldest_first, options)
     target, model = ready_target(lab, subject.target), lab.model(subject.model)
     targets = options.targets or [subject.target]
     rows = [
         row
-        for row in table.rows
+        for row in oldest_first
         if (row.bundle_id, row.prompt) == (model.facts.bundle_id, subject.prompt) and row.target in targets
     ]
     if all(each is None for each in (axis, options.good, options.bad, options.runtime_options)):
@@ -115,19 +117,17 @@ def _axis(options: Arguments) -> str | None:
     return axis
 
 
-def _subject(lab: Lab, table: Table, options: Arguments) -> Subject:
+def _subject(lab: Lab, rows: Sequence[Row], options: Arguments) -> Subject:
     target = options.target
     if options.targets:
         if target:
             raise KvcliffError("Give --target or --targets, not both.")
         for name in options.targets:
             ready_target(lab, name)
-        failing = _reported(
-            [row for row in table.rows if row.target in options.targets and _is_own(lab, row)]
-        )
+        failing = _reported([row for row in rows if row.target in options.targets and _is_own(lab, row)])
         target = failing[0].target if failing else options.targets[-1]
     model = options.model and (lab.name_on(options.model, target) if target else options.model)
-    return choose_subject(lab.config, table.rows, model, target, options.prompt)
+    return choose_subject(lab.config, rows, model, target, options.prompt)
 
 
 def _is_own(lab: Lab, row: Row) -> bool:
@@ -135,9 +135,9 @@ def _is_own(lab: Lab, row: Row) -> bool:
 
 
 def _reported(rows: Sequence[Row]) -> list[Row]:
-    """The failures that a search starts from: the matrix's, or else the first. Its runs change neither."""
+    """The failures that a search starts from: the matrix's, or else the oldest. Its runs change neither."""
     failing = failing_rows(rows)
-    return [row for row in failing if row.current] or sorted(failing, key=lambda row: row.run_ids)[:1]
+    return [row for row in failing if row.current] or [row for row in rows if row in failing][:1]
 
 
 def _along_size(

@@ -108,7 +108,8 @@ def locate(book: EvidenceReader, question: Question) -> Edge | None:
 def on_axis(book: EvidenceReader, question: Question) -> list[Trial]:
     """Every trial on the axis that has run, smallest first, whoever asked for it."""
     sized = {size: trial for trial in book.evidence if (size := question.size_of(trial)) is not None}
-    return [sized[size] for size in sorted(sized) if question.smallest <= size <= question.largest]
+    fits = range(question.smallest, question.largest + 1)
+    return [sized[size] for size in sorted(sized) if size in fits or not question.is_of_size]
 
 
 def tallies(book: EvidenceReader, question: Question) -> dict[int, Tally]:
@@ -157,7 +158,7 @@ def _predictions(question: Question) -> Iterator[tuple[int, str]]:
 
 
 ALIGNED = 64  # a size that this divides suits any tile or page that a kernel is likely to use
-NEIGHBOURS = 3  # on each side of an edge in the prompt's length, before it counts as sharp
+NEIGHBOURS = 3  # on each side of an edge, before it counts as sharp
 EXCEPTION_REPEATS = 4  # a flaky fault looks like a band until its runs are repeated
 
 
@@ -192,11 +193,8 @@ def results_by_size(book: EvidenceReader, question: Question) -> dict[int, bool]
 
 
 def neighbours(question: Question, edge: Edge) -> list[int]:
-    """The sizes on both sides of an edge that show whether it is sharp, nearest first.
-
-    Only along the prompt's length does a run's text change with the size, and a faint fault show by luck.
-    """
-    steps = range(1, NEIGHBOURS + 1) if question.axis == "fill" else ()
+    """The sizes on both sides of an edge that show whether it is sharp, nearest first."""
+    steps = range(1, NEIGHBOURS + 1) if question.is_of_size else ()
     sizes = (size for step in steps for size in (edge.last_good - step, edge.first_bad + step))
     return [size for size in sizes if question.smallest <= size <= question.largest]
 
@@ -236,7 +234,8 @@ def _needed_checks(reader: EvidenceReader, question: Question, edge: Edge) -> It
 def _further_checks(reader: EvidenceReader, question: Question, edge: Edge) -> Iterator[tuple[int, str]]:
     """The most telling first. Each is chosen after the one before it has run."""
     coarse = question.values is None and binds_coarsely(reader, question)
-    if not coarse:
+    # Only along the prompt's length does a run's text change with the size, and a faint fault show by luck.
+    if question.axis == "fill" and not coarse:
         yield from ((size, "is the edge sharp?") for size in neighbours(question, edge))
     small = max(question.smallest, question.good // 4)
     small = power_of_two_from(small) if coarse else small | 1

@@ -1,6 +1,6 @@
 """Checking the ends of a search: bringing the fault out at one, and seeing the other pass."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from kvcliff.analysis.investigate.evidence import Disagreement, EvidenceReader
@@ -21,10 +21,11 @@ class NoSizePasses(NoEdge):
 
 def reproduce(book: EvidenceReader, asked: Question) -> Question:
     """The question under the first conditions that make its bad end fail."""
-    end, variations = asked.at(asked.bad), list(_variations(book, asked))
+    end = asked.at(asked.bad)
+    variations: Iterable[Question] = _variations(book, asked)
     if book.patience:  # repeats have disagreed, so some variation has failed, though perhaps not at once
+        variations = sorted(variations, key=lambda each: not book.count(each.at(each.bad), "bad"))
         book.adopt((each.at(each.bad) for each in variations), "bring the fault out")
-        variations.sort(key=lambda each: not book.count(each.at(each.bad), "bad"))
     elif book.fails(end, "check the bad end") is None and book.count(end, "unclear"):
         book.fails(asked.at(asked.good), "check the good end")  # the judge can compare the two
     for question in variations:
@@ -114,8 +115,11 @@ def _switches(book: EvidenceReader, asked: Question) -> dict[str, object]:
     """The settings that bring faults out, as far as the runner declares them."""
     turns = max(asked.base.turns, min(2, asked.base.tokens))
     wanted = {"strategy": "growing", "temperature": asked.temperature, "turns": turns}
-    end = asked.at(asked.bad)
-    return {name: value for name, value in wanted.items() if book.can_run(end.but(**{name: value}))}
+    return {
+        name: value
+        for name, value in wanted.items()
+        if book.can_run(asked.but(**{name: value}).at(asked.bad))
+    }
 
 
 def _fullest(book: EvidenceReader, asked: Question) -> Question:

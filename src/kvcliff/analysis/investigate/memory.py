@@ -50,7 +50,7 @@ def try_with_ballast(
 def _is_repeatable(reader: EvidenceReader, passing: Trial, ballasted: Trial) -> bool:
     """Whether both results repeat: a flaky trial would look just like one that ballast broke."""
     purpose = "confirm the cause"
-    if not (reader.passes(passing, purpose, times=3) and reader.fails(ballasted, purpose, times=2)):
+    if not (reader.passes(passing, purpose, times=2) and reader.fails(ballasted, purpose, times=2)):
         return False
     reader.repeat_with_spare_runs([passing], up_to=4)
     return True

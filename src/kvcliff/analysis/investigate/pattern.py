@@ -26,7 +26,7 @@ MOST_SIZES = 96
 MOST_EDGES = 6  # three bands
 LARGEST_STEP = 1024
 WITNESSES = 3  # multiples that differ from the size beside them, before alignment is claimed
-NARROWEST_STRETCH = 8  # of prompt lengths, between other edges, that is not put down to luck
+NARROWEST_STRETCH = 8  # of sizes, between other edges, that is not put down to luck
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ def trace(book: EvidenceReader, question: Question) -> Pattern:
     book.check_agreement()
     monotone = len(_edges(results_by_size(book, question))) == 1
     affordable = len(on_axis(book, question)) < MOST_SIZES + question.extra_runs
-    if question.values is None and affordable and not binds_coarsely(book, question):
+    coarse = binds_coarsely(book, question)
+    if question.values is None and affordable and not coarse:
         question = _with_telling_good_end(book, replace(question, multiples=_find_multiples(book, question)))
     seen = results_by_size(book, question)
     edges = _edges(seen)
@@ -58,7 +59,7 @@ def trace(book: EvidenceReader, question: Question) -> Pattern:
         for edge in [] if ragged else edges[:MOST_EDGES]:
             for size in (edge.last_good, edge.first_bad):
                 book.fails(question.at(size), "confirm the edge", times=2)
-            for size in filter(question.can_fail, neighbours(question, edge)):
+            for size in [] if coarse else filter(question.can_fail, neighbours(question, edge)):
                 book.fails(question.at(size), "is the edge sharp?", retry=False)
         look_for_earlier(book, question)
 
@@ -101,11 +102,15 @@ def _edges(seen: dict[int, bool]) -> list[Edge]:
 
 
 def _is_ragged(question: Question, edges: list[Edge]) -> bool:
-    """Whether prompts pass and fail by luck, as they do while a fault is too faint to spoil every text."""
-    if question.axis != "fill" or len(edges) <= 2:
+    """Whether sizes pass and fail by luck, as prompts do while a fault is too faint to spoil every text."""
+    if not question.is_of_size or len(edges) <= 2:
         return False
-    narrowest = min(upper.first_bad - lower.last_good for lower, upper in pairwise(edges))
-    return len(edges) > MOST_EDGES or narrowest <= NARROWEST_STRETCH
+    widths = [upper.first_bad - lower.last_good for lower, upper in pairwise(edges)]
+    narrow = sum(width <= NARROWEST_STRETCH for width in widths)
+    if question.axis == "fill":
+        return narrow > 0 or len(edges) > MOST_EDGES
+    # A lone capacity may well fail by itself, but not with another close beside it.
+    return any(one <= NARROWEST_STRETCH >= other for one, other in pairwise(widths))
 
 
 def _edge_seen(reader: EvidenceReader, question: Question) -> Edge:

@@ -64,6 +64,7 @@ class Question:
 
     @cached_property
     def _trials(self) -> dict[int, Trial]:
+        """Kept, like the variants, since every step of a search replays it from the start."""
         return {}
 
     def value(self, size: int) -> OptionValue:
@@ -100,7 +101,15 @@ class Question:
 
     def but(self, **changes: object) -> "Question":
         """The same question with these settings changed in every trial."""
-        return replace(self, base=self.base.model_copy(update=changes))
+        key = tuple(changes.items())
+        if key not in self._variants:
+            base = self.base.model_copy(update=changes)
+            self._variants[key] = self if base == self.base else replace(self, base=base)
+        return self._variants[key]
+
+    @cached_property
+    def _variants(self) -> dict[object, "Question"]:
+        return {}
 
     @property
     def dynamic(self) -> bool:
@@ -141,7 +150,7 @@ def value_of(trial: Trial, name: str) -> OptionValue | None:
     return value or trial.cut if name == "fill" else value
 
 
-@lru_cache(maxsize=4096, typed=True)  # every step of a search replays it from the start
+@lru_cache(maxsize=4096, typed=True)
 def _changed(trial: Trial, name: str, value: Any, prompt_tokens: int) -> Trial:
     if name == "target":
         return replace(trial, target=value)

@@ -229,7 +229,9 @@ def _chance_good(reader: EvidenceReader, question: Question, edge: Edge) -> floa
         if not within.good <= (question.size_of(trial) or -1) <= within.bad
     ]
     failures = sum(reader.tally(trial).failures for trial in others)
-    return posterior(reader, within, failures).chance_good(edge.last_good)
+    # An edge at a size that alignment spares is the same as one just above it.
+    below = next(filter(question.can_fail, range(edge.last_good, question.good, -1)), question.good)
+    return posterior(reader, within, failures).chance_good(below)
 
 
 def _gain_confidence(reader: EvidenceReader, question: Question, edge: Edge) -> None:
