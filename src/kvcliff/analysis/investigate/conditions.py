@@ -10,6 +10,7 @@ from kvcliff.analysis.investigate.sizes import halvings, power_of_two_from
 from kvcliff.core.options import OptionValue
 from kvcliff.core.settings import DEFAULTS
 
+RUNS_AFTER = 5  # with no more than these to spare, the causes come before a repeat
 RUNS_AT_A_THRESHOLD = 3  # beside its bisection
 SHORT_PROMPT = 16  # a prompt of more than twice this is also tried cut to it
 # What a search along a size starts without, and takes out again where the fault does not need it.
@@ -51,7 +52,7 @@ def conditions_of(book: EvidenceReader, question: Question, first_bad: int) -> C
             if fails and not book.may_be_another_fault(reduced, failing):
                 if not question.is_of_size:  # there, `simplify` has done this for all that can hide another
                     corner = failing = reduced
-            elif fails is False and book.passes(reduced, purpose, times=2):
+            elif fails is False and book.passes(reduced, purpose, times=1 + (book.spare > RUNS_AFTER)):
                 if name not in _COUNTS:
                     conditions[name] = Condition((failing, reduced), equals=value_of(failing, name))
                 elif found := _range_of(book, question, corner, name, (failing, reduced)):

@@ -5,7 +5,7 @@ from itertools import chain, pairwise, takewhile
 
 from kvcliff.analysis.investigate.evidence import EvidenceReader, Trial
 from kvcliff.analysis.investigate.findings import Edge
-from kvcliff.analysis.investigate.posterior import Posterior, Tally, rate_rises
+from kvcliff.analysis.investigate.posterior import Posterior, Tally, passes_to_clear, rate_rises
 from kvcliff.analysis.investigate.question import Question
 from kvcliff.analysis.investigate.sizes import (
     alignment,
@@ -69,8 +69,9 @@ def between(question: Question, low: int, high: int) -> int | None:
 # The posterior must reach this share of the doubt that is stated, as real faults fit the model only roughly.
 CAUTION = 0.2
 NARROW = 8  # an interval that is worth no more runs than these:
-USUAL_FLAKY_RUNS = 100
+USUAL_FLAKY_RUNS = 90
 MOST_FLAKY_RUNS = 300
+FAILURES_AT_THE_EDGE = 5
 
 
 def allowed_doubt(question: Question) -> float:
@@ -96,13 +97,28 @@ def locate(book: EvidenceReader, question: Question) -> Edge | None:
     low = belief.last_good(1 - allowed_doubt(question))
     width = question.bad if low is None else belief.first_bad - low
     enough = USUAL_FLAKY_RUNS if width <= NARROW or rate_rises(seen) else MOST_FLAKY_RUNS
-    if width > 1 and sum(map(sum, seen.values())) < enough + question.extra_runs:
+    runs = sum(map(sum, seen.values())) - question.extra_runs
+    if width == 1 and runs < USUAL_FLAKY_RUNS and not rate_rises(seen):
+        _check_rate_at_edge(book, question, belief.first_bad)
+    if width > 1 and runs < enough:
         size = belief.most_telling(lambda size: size not in obstructed)
         if size is not None:
             raise book.again(question.at(size), purpose)
     if low is None and book.passes(question.at(question.good), "check the good end"):
         low = question.good
     return None if low is None else Edge(low, belief.first_bad)
+
+
+def _check_rate_at_edge(book: EvidenceReader, question: Question, first_bad: int) -> None:
+    """A fault that fades in is rarer at the edge than the posterior thinks, and seems to start too high."""
+    failing, passing = question.at(first_bad), question.at(first_bad - 1)
+    passes, failures = book.tally(failing)
+    if failures < FAILURES_AT_THE_EDGE and not book.is_obstructed(failing):
+        raise book.again(failing, "is it as frequent at the edge?")
+    # Its first failure is why this size is the edge, and so is no evidence of the rate.
+    needed = passes_to_clear(Tally(passes, failures - 1), 1 - question.confidence)
+    if book.tally(passing).passes < needed and not book.is_obstructed(passing):
+        raise book.again(passing, "confirm the edge")
 
 
 def on_axis(book: EvidenceReader, question: Question) -> list[Trial]:
