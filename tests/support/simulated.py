@@ -174,6 +174,9 @@ class SimulatedLab:
     def prompt_ids(self, cell):
         return right(0, max(len(self.prompts[cell.prompt]), cell.settings.fill))
 
+    def chat(self, cell):
+        return None
+
     def snapshot(self, cells):
         state, facts = self.target(), self.model(self.name).facts
         planned = [
