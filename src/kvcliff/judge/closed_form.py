@@ -22,6 +22,8 @@ VOCAB_SIZE = (SPECIAL + 1) * BANK_SIZE
 # Every prompt opens with the start token and a marker, which draws the heads that look back too far as yet.
 START_ID, TESTED_MARKER_ID, UNTESTED_MARKER_ID, END_ID = range(SPECIAL * BANK_SIZE, SPECIAL * BANK_SIZE + 4)
 SHORTEST_PROMPT = 2
+# A sum of ones stops here in fp16, in which llama.cpp's flash attention on a CPU adds by design.
+LONGEST_SUM = 2048
 
 MEANINGS = {
     "position": "tokens get the wrong position, or read the wrong slot of the cache",

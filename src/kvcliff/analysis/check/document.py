@@ -9,7 +9,7 @@ from kvcliff.analysis.check.evidence import Evidence, Outcome, Trial, is_check, 
 from kvcliff.analysis.check.question import Question
 from kvcliff.analysis.check.search import Band, account
 from kvcliff.core.rows import Entry
-from kvcliff.judge.closed_form import MEANINGS, SHORTEST_PROMPT
+from kvcliff.judge.closed_form import LONGEST_SUM, MEANINGS, SHORTEST_PROMPT
 
 Json = dict[str, Any]
 
@@ -75,8 +75,20 @@ def document(subject: Json, asked: Mapping[Question, Evidence], obstacle: str = 
         "covered": covered,
         "recorded_runs": runs,
         "device_runs": 0,
-        "notes": [],
+        "notes": list(dict.fromkeys(note for question in asked for note in _limits(question))),
     }
+
+
+def _limits(question: Question) -> Iterator[str]:
+    """What even a whole sweep leaves open."""
+    seen = spans.joined(span for trial in question.openings for span in question.seen_in(trial))
+    if question.has_switches and (len(seen) > 1 or seen[0][0] > 1):
+        yield (
+            f"The model's last layer sees {question.sight} positions, so each prompt tests only that many "
+            "of its last ones."
+        )
+    if question.has_switches and question.capacity > LONGEST_SUM + 2:
+        yield f"A sum over more than {LONGEST_SUM} positions may fall short unnoticed, as one in fp16 does."
 
 
 def _finding(band: Band, question: Question, evidence: Evidence) -> Json:

@@ -76,6 +76,25 @@ def aimed_query(rotation: Rotation, pairs: Sequence[int], aim: Aim, reach: int) 
     return query, float(size * top[best])
 
 
+def scaling_witness(rotation: Rotation, distance: int, peak: float) -> Query:
+    """What to add to an aimed query so that it loses its slot where a runtime ignores `rope_scaling`.
+
+    Some schemes slow only the slow pairs, which an aimed query does not use. This leans on the one in which
+    that shows most, and raises the marker by as much.
+    """
+    query = np.zeros(len(rotation.gains), complex)
+    pairs = [pair for pair in rotation.steady_pairs if pair < len(rotation.unscaled)]
+    errors = (rotation.unscaled[pairs] - rotation.frequencies[0, pairs]) * distance
+    losses = np.where(errors < math.pi, 1 - np.cos(errors), 0).round(6)
+    marker_turn = rotation.frequencies[0, MARKER_PAIR] * distance / 2
+    weight = 2 * MARGIN / max(losses.max(), 1e-9)
+    if peak + weight <= 2 * MARGIN / LEAST_GAP and weight * (1 - math.cos(marker_turn)) < MARGIN / 8:
+        pair = pairs[int(losses.argmax())]
+        query[pair] = weight * np.exp(-1j * rotation.frequencies[0, pair] * distance)
+        query[MARKER_PAIR] = weight * np.exp(-1j * marker_turn)
+    return query
+
+
 def slow_query(rotation: Rotation, pair: int, score: float, reach: int) -> Query:
     """The query that gives a slow pair's key this score at both ends of the reach, and more between."""
     turn = rotation.frequencies[0, pair] * reach

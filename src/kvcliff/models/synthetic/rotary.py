@@ -23,6 +23,7 @@ class Rotation:
     """One layer's rotary positions. A pair is two channels of a head that turn together, fastest first."""
 
     frequencies: NDArray[np.float64]  # radians a position: a row for each set of factors, a column a pair
+    unscaled: NDArray[np.float64]  # the same with no `rope_scaling`, for the pairs that turn
     gains: NDArray[np.float64]  # by how much the scheme multiplies each pair's part of a score
     channels: NDArray[np.int64]  # the real and the imaginary channel of each pair
 
@@ -73,6 +74,7 @@ def rotation_of(shape: CheckShape, slides: bool) -> Rotation:
     still = [(channel, channel + 1) for channel in range(2 * turning, shape.head_dim, 2)]
     return Rotation(
         frequencies=np.pad(frequencies, [(0, 0), (0, pairs - turning)]),
+        unscaled=_plain(shape, turning),
         gains=np.array([scale**2] * turning + [1.0] * len(still)),
         channels=np.array([(pair, pair + turning) for pair in range(turning)] + still),
     )
@@ -82,10 +84,14 @@ def _turning_pairs(shape: CheckShape) -> int:
     return int(shape.head_dim * shape.partial_rotary_factor) // 2
 
 
+def _plain(shape: CheckShape, pairs: int) -> NDArray[np.float64]:
+    return np.array(rope_frequencies({"rope_theta": shape.rope_theta}, 2 * pairs))
+
+
 def _scaled(shape: CheckShape, pairs: int) -> tuple[NDArray[np.float64], float]:
     """Each set's frequencies, and the factor on both queries and keys."""
     scaling: dict[str, Any] = shape.rope_scaling or {}
-    plain = np.array(rope_frequencies({"rope_theta": shape.rope_theta}, 2 * pairs))
+    plain = _plain(shape, pairs)
     if switch := factor_switch(shape):
         growth = max(1.0, context_of(shape) / switch)
         return plain / np.array(longrope_factors(shape)), math.sqrt(1 + math.log(growth) / math.log(switch))

@@ -23,7 +23,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvcliff.judge import closed_form as ids
-from kvcliff.judge.closed_form import ALARMS, PERIOD, Alarm
+from kvcliff.judge.closed_form import ALARMS, LONGEST_SUM, PERIOD, Alarm
 from kvcliff.models.synthetic import aiming
 from kvcliff.models.synthetic.aiming import Aim, Query, Unbuildable
 from kvcliff.models.synthetic.rotary import STRETCH, Rotation
@@ -41,8 +41,6 @@ PHASE_SIZE = 8.0  # large, so that bf16 keeps the phase beside a loud alarm
 
 CODE_TOLERANCE = 0.3  # a head that is torn between two slots is off by 0.5
 SUM_TOLERANCE = 1 / 16
-# A sum of ones stops here in fp16, in which llama.cpp's flash attention on a CPU adds by design.
-LONGEST_SUM = 2048
 FAINT = 1 / 40  # a value that survives beside a 1 in 6 bits, and not in 5
 ALARM_IN_CACHE = 1 / 32
 ALARM_SCORE = 10.0
@@ -215,7 +213,9 @@ class Circuit:
 
     def _look_back(self, place: tuple[int, int], aim: Aim, reach: int, alarm: Alarm) -> None:
         layer, marker = self.layers[place[0]], (place, "marker")
-        query, _ = aiming.aimed_query(layer.rotation, layer.rotation.steady_pairs, aim, reach)
+        query, peak = aiming.aimed_query(layer.rotation, layer.rotation.steady_pairs, aim, reach)
+        if aim.hidden is None:
+            query += aiming.scaling_witness(layer.rotation, aim.reads[0], peak)
         layer.queries[place[1], FAR] = "one", query
         layer.readings[marker], layer.gains[marker] = (place[1], FAR, "marker", 1), 1 / CODE_TOLERANCE
         for gate in self._misreadings(place, FAR, aim.reads[0]):

@@ -1,0 +1,79 @@
+"""A SIMULATED runtime for the search of `kvcliff check`: it knows at which positions it goes wrong."""
+
+import random
+from dataclasses import dataclass
+
+from kvcliff.analysis.check.evidence import Outcome
+from kvcliff.analysis.check.question import Question
+from kvcliff.analysis.check.search import account
+
+
+@dataclass(frozen=True)
+class Fault:
+    first: int
+    last: int
+    phase: str
+    kind: str = "position"  # or garbage, after which the output is lost, or crash
+    spares: int = 0  # prompts whose length is a multiple of this
+    prompt: int = 0  # it takes a prompt of at least this length
+
+    def strikes(self, position, phase, prompt):
+        is_spared = prompt < self.prompt or (self.spares and prompt % self.spares == 0)
+        return self.first <= position <= self.last and self.phase in (phase, "both") and not is_spared
+
+
+@dataclass(frozen=True)
+class Runtime:
+    question: Question
+    faults: tuple[Fault, ...] = ()
+    decodes_last_of_prompt: bool = False  # as mlx-lm does
+
+    def kind_at(self, position, prompt):
+        phase = "prefill" if position < prompt - self.decodes_last_of_prompt else "decode"
+        return next((each.kind for each in self.faults if each.strikes(position, phase, prompt)), None)
+
+    def run(self, trial):
+        prompt, wrong = trial.prompt, {}
+        assert 2 <= prompt < prompt + trial.tokens <= self.question.capacity
+        seen = (at for first, last in self.question.seen_in(trial) for at in range(first, last + 1))
+        alarms = (kind for at in seen if (kind := self.kind_at(at, prompt)) not in (None, "garbage", "crash"))
+        if kind := self.kind_at(prompt - 1, prompt) in ("garbage", "crash") and self.kind_at(prompt - 1, prompt):
+            wrong[prompt - 1] = kind
+        elif kind := next(alarms, None):
+            wrong[prompt - 1] = kind
+        for at in range(prompt, prompt + trial.tokens - 1):
+            if kind := "garbage" if wrong.get(at - 1) == "garbage" else self.kind_at(at, prompt):
+                wrong[at] = kind
+        return Outcome(failure="crash") if "crash" in wrong.values() else Outcome(wrong, trial.tokens)
+
+    def check(self):
+        """The bands that the search ends with, and its evidence."""
+        evidence = {}
+        while (found := account(self.question, evidence)).next:
+            evidence[found.next[0]] = self.run(found.next[0])
+            assert len(evidence) < 300
+        return found.bands, evidence
+
+
+KINDS_OF_CASE = ("edge", "band", "two bands", "lone", "garbage", "garbage band", "crash", "unaligned", "after prompt")
+
+
+def drawn(case: str, seed: int) -> Runtime:
+    """A runtime with a fault of one of `KINDS_OF_CASE`, at a random place."""
+    draw = random.Random(f"{case} {seed}")
+    capacity = draw.choice([512, 1000, 2048, 4096])
+    phase, first = draw.choice(["prefill", "decode", "both"]), draw.randrange(4, capacity // 2)
+    middle = first + draw.randrange(8, capacity // 8)
+    anywhere = draw.randrange(4, capacity - 8)
+    faults = {
+        "edge": [Fault(anywhere, capacity, phase)],
+        "band": [Fault(first, middle, phase)],
+        "two bands": [Fault(first, middle, phase), Fault(middle + capacity // 4, middle + capacity // 3, phase)],
+        "lone": [Fault(anywhere, anywhere, phase)],
+        "garbage": [Fault(anywhere, capacity, phase, "garbage")],
+        "garbage band": [Fault(first, middle, "decode", "garbage")],
+        "crash": [Fault(anywhere, capacity, phase, "crash")],
+        "unaligned": [Fault(anywhere, capacity, "prefill", draw.choice(["position", "garbage"]), spares=8)],
+        "after prompt": [Fault(0, capacity, "decode", prompt=anywhere)],
+    }[case]
+    return Runtime(Question(capacity), tuple(faults), case in ("edge", "band", "lone") and draw.random() < 0.5)
