@@ -32,6 +32,7 @@ class CheckShape(Section):
     local_rope_theta: float = Field(default=1e4, gt=1, allow_inf_nan=False)  # of Gemma 3's sliding layers
     rope_scaling: dict[Name, JsonValue] | None = None  # as in a config.json, with `rope_type`
     partial_rotary_factor: float = Field(default=1, gt=0, le=1)
+    lean: bool = False  # two layers of one KV head, and narrow, for a runtime that is slow in any case
     positions: Positions = 4096  # how many its tests are built for
     context: Positions | None = None  # what its config.json declares, where that is more
     dtype: Annotated[Literal["fp32", "fp16"], AnyCase] = "fp16"  # of the stored weights

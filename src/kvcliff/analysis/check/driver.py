@@ -110,7 +110,7 @@ class Check:
         }
         answer = document(subject, asked, str(self.obstacle or ""))
         answer["device_runs"] = lab.device_runs - runs_before
-        answer["notes"] = [*self._subject.notes]
+        answer["notes"][:0] = self._subject.notes
         if self.obstacle and answer["findings"]:
             answer["notes"].append(f"The search is not finished. {self.obstacle}")
         if dry_run:

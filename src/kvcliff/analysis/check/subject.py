@@ -45,7 +45,8 @@ def subject_for(lab: Lab, target: str, model: str | None, capacity: int) -> Subj
         raise KvcliffError(f"Capacity {capacity} is above the context of model {model}, {context}. Lower it.")
     like = lab.model(model) if model and spec and spec.bundle else None
     bundle = bundle_for(keys, like)
-    found = shape_like(config, capacity, gguf=bool(bundle and bundle.convert == GGUF))
+    is_slow = bool(bundle and bundle.export and keys.runner_spec.computes_here)  # Core AI interprets on a CPU
+    found = shape_like(config, capacity, gguf=bool(bundle and bundle.convert == GGUF), lean=is_slow)
     if found is None:
         assert config is not None  # the plain Llama can always be built
         twin = delivered(_twin(lab, spec, config, is_repacked=bundle is not None), keys, like)

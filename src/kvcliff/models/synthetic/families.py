@@ -27,7 +27,7 @@ def is_gemma(shape: CheckShape) -> bool:
 def heads_fill_the_width(shape: CheckShape) -> bool:
     """Whether the hidden size must be heads times head size. Older runtimes assume so of a Llama too."""
     is_small_llama = shape.family in ("llama", "mistral") and shape.head_dim <= _WIDEST_FILLING_HEAD
-    return is_small_llama or shape.family in ("qwen2", "phi3")
+    return (is_small_llama and not shape.lean) or shape.family in ("qwen2", "phi3")
 
 
 def sliding_layers(shape: CheckShape) -> list[bool]:
@@ -36,7 +36,7 @@ def sliding_layers(shape: CheckShape) -> list[bool]:
         period = shape.period if shape.family == "gemma3" else 2
         return [(layer + 1) % period > 0 for layer in range(max(4, period) // period * period)]
     first = int(shape.family in ("qwen2", "qwen3"))  # their sliding layers come after the full ones
-    return [bool(shape.window) and layer >= first for layer in range(_LAYERS)]
+    return [bool(shape.window) and layer >= first for layer in range(_LAYERS - shape.lean)]
 
 
 def closed_form(shape: CheckShape) -> ClosedForm:

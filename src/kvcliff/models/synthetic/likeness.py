@@ -33,11 +33,12 @@ _SCALING_KEYS = {
     "longrope": ("original_max_position_embeddings",),
 }
 _GEMMA3_PERIOD_IN_LLAMA_CPP = 6
+_PLAIN_BASE = 1e5
 _MILD_LINEAR_FACTOR = 1.125
 
 
 def shape_like(
-    config: Config | None, capacity: int, gguf: bool = False
+    config: Config | None, capacity: int, gguf: bool = False, lean: bool = False
 ) -> tuple[CheckShape, list[str]] | None:
     """A shape that serves up to `capacity`, and how it had to differ from the model. None: there is none.
 
@@ -49,6 +50,8 @@ def shape_like(
         return None
     if wanted is None:
         return None
+    if lean:
+        wanted = wanted.model_copy(update={"lean": True} | ({} if config else {"head_dim": 16, "rope_theta": _PLAIN_BASE}))
     for shape in _nearest_first(wanted, capacity):
         try:
             design(shape)
@@ -122,10 +125,11 @@ def _nearest_first(wanted: CheckShape, capacity: int) -> Iterator[CheckShape]:
     scalings = [wanted.rope_scaling]
     if rotary.scheme_of(wanted) == "linear":  # which slows even the pairs that tell neighbours apart
         scalings.append({"rope_type": "linear", "factor": _MILD_LINEAR_FACTOR})
+    factors = [1, 4, 1 / 4, 16, 1 / 16, 64, 256, _PLAIN_BASE / wanted.rope_theta]
     for head_dim in [wanted.head_dim, *(size for size in (32, 64, 128) if size > wanted.head_dim)]:
-        for factor, scaling in itertools.product((1, 4, 1 / 4, 16, 1 / 16, 64, 256), scalings):
+        for factor, scaling in itertools.product(factors, scalings):
             bases = {
-                "rope_theta": wanted.rope_theta * factor,
+                "rope_theta": round(wanted.rope_theta * factor, 3),
                 "local_rope_theta": wanted.local_rope_theta * max(factor, 1),
             }
             for positions in dict.fromkeys(min(size, most) for size in sizes):

@@ -41,7 +41,7 @@ def design(shape: CheckShape) -> Matrices:
             f"A test model cannot follow this `rope_scaling` ({error!r}). Correct it."
         ) from None
     try:
-        sized = _sized(shape, plans, kv_heads=2)
+        sized = _sized(shape, plans, kv_heads=2 - shape.lean)
         return sized if _weights(sized) <= _MOST_WEIGHTS else _sized(shape, plans, kv_heads=1)
     except Unbuildable as error:
         raise Unbuildable(
@@ -51,18 +51,19 @@ def design(shape: CheckShape) -> Matrices:
 
 
 def _sized(shape: CheckShape, plans: list[LayerPlan], kv_heads: int) -> Matrices:
-    circuit = Circuit(plans, kv_heads, shape.positions, tied=families.is_gemma(shape))
-    queries, hidden = len(HEADS), _whole_groups(len(circuit.channels))
+    circuit = Circuit(plans, kv_heads, shape.positions, families.is_gemma(shape), shape.lean)
+    queries, hidden = len(HEADS), _whole_groups(len(circuit.channels), shape)
     if families.heads_fill_the_width(shape):
         while (width := kv_heads * queries * shape.head_dim) < hidden or width % (GROUP // 2):
             queries += len(HEADS)
         hidden = width
-    mlp = _whole_groups(max(len(layer.units) for layer in circuit.layers))
+    mlp = _whole_groups(max(len(layer.units) for layer in circuit.layers), shape)
     return Matrices(circuit, hidden, queries, shape.head_dim, mlp)
 
 
-def _whole_groups(size: int) -> int:
-    return math.ceil(size / GROUP) * GROUP
+def _whole_groups(size: int, shape: CheckShape) -> int:
+    group = GROUP // 2 if shape.lean else GROUP
+    return math.ceil(size / group) * group
 
 
 def _weights(sized: Matrices) -> int:

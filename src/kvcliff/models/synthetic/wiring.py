@@ -40,13 +40,13 @@ LOGITS = 8.0  # for a 1 in a channel that the output head reads
 PHASE_SIZE = 8.0  # large, so that bf16 keeps the phase beside a loud alarm
 
 CODE_TOLERANCE = 0.3  # a head that is torn between two slots is off by 0.5
-SUM_TOLERANCE = 1 / 16
+SUM_TOLERANCE = 1 / 16  # all heads together break the silence at 0.07, as in a probe
 FAINT = 1 / 40  # a value that survives beside a 1 in 6 bits, and not in 5
 ALARM_IN_CACHE = 1 / 32
 ALARM_SCORE = 10.0
 # The loudest alarm names the fault, so one that others follow from is louder than they are. Silence is 1.
 LOUDNESS: dict[Alarm, float] = {
-    "blank": 64, "values": 16, "position": 8, "first-position": 8, "window": 3, "far": 2, "sum": 2,
+    "blank": 64, "values": 16, "position": 8, "first-position": 8, "window": 3, "far": 2, "sum": 8.5,
 }  # fmt: skip
 _LONG_FACTORS_LOUDNESS = 0.7
 _VALUES: list[Name] = ["one", "faint", "start", "marker", *(("phase", bit) for bit in BITS), *ALARMS]
@@ -117,7 +117,7 @@ def _bank_of(alarm: Alarm) -> Name:
 class Circuit:
     """The whole model by the names of its channels, from which `Matrices` makes the weights."""
 
-    def __init__(self, plans: list[LayerPlan], kv_heads: int, positions: int, tied: bool) -> None:
+    def __init__(self, plans: list[LayerPlan], kv_heads: int, positions: int, tied: bool, lean: bool) -> None:
         self.kv_heads, self.tied, self._positions = kv_heads, tied, positions
         self.embedded: dict[Name, Callable[[Token], int]] = {
             "one": _always,
@@ -132,6 +132,8 @@ class Circuit:
         }
         self.layers = [Layer(plan.rotation) for plan in plans]
         self._knows_length = False
+        self._longest_sum = positions if lean else LONGEST_SUM + 1  # a lean one has no layer to spare
+        self._loudness = LOUDNESS | {"sum": LOUDNESS["sum"] / len(plans) / kv_heads}
         for index, plan in enumerate(plans):
             self._wire(index, plan)
         self._choose_next_token(self.layers[0])
@@ -166,11 +168,11 @@ class Circuit:
                 lost = self._start_share(place, "first", 0.4 * shares.min())
                 self._alarm(layer, {"one": 1, lost: 1}, "first-position")
             self._even(place, reach, "generated" if is_last else "tested")
-        if reach > LONGEST_SUM + 1 and not self._knows_length:
+        if reach > self._longest_sum and not self._knows_length:
             self._note_length((index, 0), shares)
 
     def _alarm(self, layer: Layer, gate: dict[Name, int], alarm: Alarm, when: Name = "tested") -> None:
-        layer.units.append(Unit(gate, when, LOUDNESS[alarm], [_bank_of(alarm)]))
+        layer.units.append(Unit(gate, when, self._loudness[alarm], [_bank_of(alarm)]))
 
     def _remainder(
         self, place: tuple[int, int], head: int, value: Name, right: Callable[[Token], int], tolerance: float
@@ -257,7 +259,7 @@ class Circuit:
         layer = self.layers[place[0]]
         missing = self._remainder(place, EVEN, "one", _always, SUM_TOLERANCE)
         self._alarm(layer, {missing: -1, "one": -1}, "sum", when)
-        if reach <= LONGEST_SUM + 1:
+        if reach <= self._longest_sum:
             self._alarm(layer, {missing: 1, "one": -1}, "sum", when)
         elif self._knows_length:
             self._alarm(layer, {missing: 1, "one": -1, "long text": -1}, "sum", when)
@@ -289,9 +291,10 @@ class Circuit:
             "in prompt",
             aiming.slow_query(plan.rotation, aiming.START_PAIR, score, self._reach(plan)),
         )
+        for_all_layers = len(self.layers) / (len(self.layers) - 1)  # this one's own never reach the cache
         for alarm in ALARMS:
             layer.readings["earlier", alarm] = 0, EVEN, alarm, 1 / ALARM_IN_CACHE
-            layer.units.append(Unit({"in prompt": 1}, ("earlier", alarm), 1, [_bank_of(alarm)]))
+            layer.units.append(Unit({"in prompt": 1}, ("earlier", alarm), for_all_layers, [_bank_of(alarm)]))
 
 
 @dataclass(frozen=True)
