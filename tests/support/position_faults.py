@@ -17,6 +17,11 @@ class Fault:
     spares: int = 0  # prompts whose length is a multiple of this
     prompt: int = 0  # it takes a prompt of at least this length
 
+    @property
+    def first_seen(self):
+        is_spared = self.spares and (self.first + 1) % self.spares == 0
+        return max(self.first + bool(is_spared and self.kind == "garbage"), self.prompt)
+
     def strikes(self, position, phase, prompt):
         is_spared = prompt < self.prompt or (self.spares and prompt % self.spares == 0)
         return self.first <= position <= self.last and self.phase in (phase, "both") and not is_spared

@@ -23,6 +23,7 @@ MARGIN = 16.0  # in attention, from the right slot to the marker, and from the m
 LEAST_GAP = 0.05  # both margins, as a share of the peak: bf16 moves a score by about 0.01 of it
 WIDEST_TURN = 2.2  # radians, of a slow pair over all positions
 _MOST_PAIRS = 32
+_LEAST_PEAK = 400.0
 _BLANK_MARGIN = 48.0
 _LEAST_START_SHARE = 0.2
 
@@ -74,6 +75,12 @@ def aimed_query(rotation: Rotation, pairs: Sequence[int], aim: Aim, reach: int) 
     query[pairs[: best + 1]] = size * np.exp(-1j * phases[: best + 1])
     query[MARKER_PAIR] = size * (right[best] + rival[best]) / (1 + sag) * np.exp(-1j * marker_turn)
     return query, float(size * top[best])
+
+
+def sharpened(query: Query, peak: float) -> tuple[Query, float]:
+    """Scales a query up until most slots' weights are 0 and not denormal, which slows a CPU severalfold."""
+    factor = max(1.0, _LEAST_PEAK / peak)
+    return query * factor, peak * factor
 
 
 def scaling_witness(rotation: Rotation, distance: int, peak: float) -> Query:

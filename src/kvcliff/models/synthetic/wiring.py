@@ -49,6 +49,7 @@ LOUDNESS: dict[Alarm, float] = {
     "blank": 64, "values": 16, "position": 8, "first-position": 8, "window": 3, "far": 2, "sum": 8.5,
 }  # fmt: skip
 _LONG_FACTORS_LOUDNESS = 0.7
+_COUNT_NOISE = 0.12  # of the start token's share, where a runtime rounds activations to 8 bits
 _VALUES: list[Name] = ["one", "faint", "start", "marker", *(("phase", bit) for bit in BITS), *ALARMS]
 
 
@@ -203,7 +204,7 @@ class Circuit:
         aim, pairs = Aim(1, (1,) * sets), rotation.steady_pairs
         if sum(place) % 2:
             aim, pairs = Aim(-1, (0,) * sets, hidden=-1), rotation.telling_pairs
-        query, peak = aiming.aimed_query(rotation, pairs, aim, reach)
+        query, peak = aiming.sharpened(*aiming.aimed_query(rotation, pairs, aim, reach))
         layer.queries[place[1], NEAR] = "one", query + aiming.below_a_blank(rotation, peak, reach)
         blank = self._remainder(place, NEAR, "one", _always, CODE_TOLERANCE)
         self._alarm(layer, {blank: 1, "one": -1}, "blank")
@@ -218,7 +219,7 @@ class Circuit:
         query, peak = aiming.aimed_query(layer.rotation, layer.rotation.steady_pairs, aim, reach)
         if aim.hidden is None:
             query += aiming.scaling_witness(layer.rotation, aim.reads[0], peak)
-        layer.queries[place[1], FAR] = "one", query
+        layer.queries[place[1], FAR] = "one", aiming.sharpened(query, peak)[0]
         layer.readings[marker], layer.gains[marker] = (place[1], FAR, "marker", 1), 1 / CODE_TOLERANCE
         for gate in self._misreadings(place, FAR, aim.reads[0]):
             self._alarm(layer, gate | {marker: -1}, alarm)
@@ -265,11 +266,11 @@ class Circuit:
             self._alarm(layer, {missing: 1, "one": -1, "long text": -1}, "sum", when)
 
     def _note_length(self, place: tuple[int, int], shares: Matrix) -> None:
-        """Tells later layers how far a sum may fall short: not at all up to about `LONGEST_SUM` positions."""
+        """Tells later layers how far a sum may fall short: not at all, until `LONGEST_SUM` is near."""
         beyond = shares[LONGEST_SUM:]
-        limit = 1.02 * beyond.max()
+        limit = 1.2 * beyond.max()
         shortfall = (1 - LONGEST_SUM / np.arange(LONGEST_SUM, len(shares))) / SUM_TOLERANCE
-        size = 1.25 * (shortfall / (1 - beyond / limit)).max()
+        size = 1.25 * (shortfall / (1 - beyond / limit - _COUNT_NOISE)).max()
         gate = {"one": 1, self._start_share(place, "count", limit): 1}
         self.layers[place[0]].units.append(Unit(gate, "one", size, ["long text"]))
         self._knows_length = True
