@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 from pathlib import Path
 
@@ -10,7 +9,9 @@ import pytest
 
 import kvcliff
 from kvcliff.analysis.check.document import documents
+from kvcliff.analysis.check.evidence import outcome_of
 from kvcliff.core.project import Project
+from kvcliff.judge.closed_form import prompt_of
 from kvcliff.pipeline.publish import stored_table
 from support.programs import REPOSITORY, needs_path
 from support.study import Study
@@ -104,8 +105,16 @@ def test_llama_cpp_is_sound_in_an_empty_folder(tmp_path):
 
 
 def test_core_ais_fp16_attention_fails_at_its_lone_bad_length(tmp_path):
-    study = Study(tmp_path)
-    shutil.copy(REPOSITORY / "studies/fp16-attention/config.yaml", tmp_path)
-    (finding,) = check(study, "--model", "fp16", "--capacity", "600")["findings"]
-    assert (finding["kind"], finding["phase"]) == ("sum", "both")
-    assert finding["position"] <= 584 <= finding["last_position"] <= finding["position"] + 3
+    """One cell of the sweep, through the matrix: the whole takes minutes on this runtime."""
+    study, test = Study(tmp_path), {"head_dim": 16, "rope_theta": 1e5, "lean": True}
+    study.write(
+        {
+            "models": {"m": {"source": {"test": test}, "bundle": {"export": "coreai", "dtype": "fp16"}}},
+            "prompts": {"check-580": {"ids": list(prompt_of(580))}},
+            "targets": {"cpu": {"runner": "coreai-cpu"}},
+            "matrix": [{"model": "m", "target": "cpu", "prompt": "check-580", "capacity": 600, "tokens": 20}],
+        }
+    )
+    study.measure()
+    (entry,) = stored_table(Project(study.root)).entries
+    assert outcome_of(entry).wrong == {584: "sum"}

@@ -87,8 +87,8 @@ def _limits(question: Question) -> Iterator[str]:
             f"The model's last layer sees {question.sight} positions, so each prompt tests only that many "
             "of its last ones."
         )
-    if question.has_switches and question.capacity > LONGEST_SUM + 2:
-        yield f"A sum over more than {LONGEST_SUM} positions may fall short unnoticed, as one in fp16 does."
+    if question.has_switches and question.capacity > LONGEST_SUM:
+        yield f"From about {LONGEST_SUM} positions on, a sum may fall short unnoticed, as one in fp16 does."
 
 
 def _finding(band: Band, question: Question, evidence: Evidence) -> Json:

@@ -11,7 +11,6 @@ from kvcliff.config.messages import suggestion
 from kvcliff.config.models import Location, Model
 from kvcliff.core.errors import KvcliffError
 from kvcliff.models.forms.choice import bundle_for, delivered
-from kvcliff.models.forms.converters import GGUF
 from kvcliff.models.oracle.architecture import text_config
 from kvcliff.models.pins.resolve import resolve
 from kvcliff.models.synthetic.likeness import shape_like
@@ -46,7 +45,7 @@ def subject_for(lab: Lab, target: str, model: str | None, capacity: int) -> Subj
     like = lab.model(model) if model and spec and spec.bundle else None
     bundle = bundle_for(keys, like)
     is_slow = bool(bundle and bundle.export and keys.runner_spec.computes_here)  # Core AI interprets on a CPU
-    found = shape_like(config, capacity, gguf=bool(bundle and bundle.convert == GGUF), lean=is_slow)
+    found = shape_like(config, capacity, bundle.convert if bundle else None, lean=is_slow)
     if found is None:
         assert config is not None  # the plain Llama can always be built
         twin = delivered(_twin(lab, spec, config, is_repacked=bundle is not None), keys, like)

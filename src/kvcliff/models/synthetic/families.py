@@ -33,8 +33,9 @@ def heads_fill_the_width(shape: CheckShape) -> bool:
 def sliding_layers(shape: CheckShape) -> list[bool]:
     """For each layer, whether it is of the sliding kind."""
     if is_gemma(shape):
+        # A layer follows the first full one, so that its faults in a prefill can be fetched.
         period = shape.period if shape.family == "gemma3" else 2
-        return [(layer + 1) % period > 0 for layer in range(max(4, period) // period * period)]
+        return [(layer + 1) % period > 0 for layer in range(max(4, period + 1))]
     first = int(shape.family in ("qwen2", "qwen3"))  # their sliding layers come after the full ones
     return [bool(shape.window) and layer >= first for layer in range(_LAYERS - shape.lean)]
 
@@ -44,7 +45,7 @@ def closed_form(shape: CheckShape) -> ClosedForm:
     return ClosedForm(
         factor_switch=rotary.factor_switch(shape),
         window=shape.window,
-        sight=shape.window if sliding_layers(shape)[-1] else None,
+        sight=shape.window if all(sliding_layers(shape)[-2:]) else None,
     )
 
 

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from kvcliff.config.synthetic import CheckShape, Family
 from kvcliff.core.errors import KvcliffError
+from kvcliff.models.forms.converters import GGUF
 from kvcliff.models.oracle.architecture import factor_switch, text_config
 from kvcliff.models.synthetic import rotary
 from kvcliff.models.synthetic.aiming import Unbuildable
@@ -32,20 +33,19 @@ _SCALING_KEYS = {
     "llama3": ("factor", "original_max_position_embeddings", "low_freq_factor", "high_freq_factor"),
     "longrope": ("original_max_position_embeddings",),
 }
-_GEMMA3_PERIOD_IN_LLAMA_CPP = 6
 _PLAIN_BASE = 1e5
 _MILD_LINEAR_FACTOR = 1.125
 
 
 def shape_like(
-    config: Config | None, capacity: int, gguf: bool = False, lean: bool = False
+    config: Config | None, capacity: int, form: str | None = None, lean: bool = False
 ) -> tuple[CheckShape, list[str]] | None:
     """A shape that serves up to `capacity`, and how it had to differ from the model. None: there is none.
 
-    With no `config` it is a plain Llama. With `gguf` it has only what a GGUF can say.
+    With no `config` it is a plain Llama. `form` names what it will be converted to, if anything.
     """
     try:
-        wanted = _as_asked(text_config(config), gguf) if config else CheckShape()
+        wanted = _as_asked(text_config(config), form) if config else CheckShape()
     except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError, ValidationError):
         return None
     if wanted is None:
@@ -68,7 +68,7 @@ def _head_dim(config: Config) -> int:
     return int(config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"])
 
 
-def _as_asked(config: Config, gguf: bool) -> CheckShape | None:
+def _as_asked(config: Config, form: str | None) -> CheckShape | None:
     family = _FAMILIES.get(config.get("model_type", ""))
     if family is None:
         return None
@@ -86,12 +86,13 @@ def _as_asked(config: Config, gguf: bool) -> CheckShape | None:
     )
     if scheme == "yarn":  # releases of transformers take the factor from here, or from the config
         context = int(rope["factor"] * rope["original_max_position_embeddings"])
-    is_scaled = scheme != "default" and not (gguf and scheme == "dynamic")
+    is_scaled = scheme != "default" and not (form == GGUF and scheme == "dynamic")  # which a GGUF cannot say
     return CheckShape(
         family=family,
         head_dim=max(_head_dim(config), 16),
         window=_window(family, config),
-        period=_GEMMA3_PERIOD_IN_LLAMA_CPP if gguf and family == "gemma3" else 2,
+        # Two makes a smaller model, and tests more full layers, but converters assume Gemma 3's own.
+        period=config.get("sliding_window_pattern", 6) if form and family == "gemma3" else 2,
         rope_theta=rope.get("rope_theta") or 1e4,
         local_rope_theta=local["rope_theta"],
         rope_scaling={"rope_type": scheme} | {key: rope[key] for key in _SCALING_KEYS[scheme]}

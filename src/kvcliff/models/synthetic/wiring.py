@@ -43,11 +43,12 @@ CODE_TOLERANCE = 0.3  # a head that is torn between two slots is off by 0.5
 SUM_TOLERANCE = 1 / 16  # all heads together break the silence at 0.07, as in a probe
 FAINT = 1 / 40  # a value that survives beside a 1 in 6 bits, and not in 5
 ALARM_IN_CACHE = 1 / 32
-ALARM_SCORE = 10.0
+ALARM_SCORE = 20.0
 # The loudest alarm names the fault, so one that others follow from is louder than they are. Silence is 1.
 LOUDNESS: dict[Alarm, float] = {
     "blank": 64, "values": 16, "position": 8, "first-position": 8, "window": 3, "far": 2, "sum": 8.5,
 }  # fmt: skip
+_WIDE_WINDOW = 512  # many a cache ends before its edge, so every other head looks less far
 _LONG_FACTORS_LOUDNESS = 0.7
 _COUNT_NOISE = 0.12  # of the start token's share, where a runtime rounds activations to 8 bits
 _VALUES: list[Name] = ["one", "faint", "start", "marker", *(("phase", bit) for bit in BITS), *ALARMS]
@@ -136,9 +137,11 @@ class Circuit:
         self._longest_sum = positions if lean else LONGEST_SUM + 1  # a lean one has no layer to spare
         self._loudness = LOUDNESS | {"sum": LOUDNESS["sum"] / len(plans) / kv_heads}
         for index, plan in enumerate(plans):
+            # A last layer that slides cannot see the whole prompt, so a full one before it fetches too.
+            if index == len(plans) - 1 or (index == len(plans) - 2 > 0 and plans[-1].window and not plan.window):
+                self._fetch_alarms(index, plan)
             self._wire(index, plan)
         self._choose_next_token(self.layers[0])
-        self._fetch_alarms(self.layers[-1], plans[-1])
         names = [*self.embedded, *self.outputs]
         for layer in self.layers:
             names += [*layer.readings, *(name for unit in layer.units for name in unit.into)]
@@ -161,14 +164,14 @@ class Circuit:
             self._near(place, reach)
             if is_last and not head and len(plan.rotation.frequencies) > 1:
                 self._long_factors(place, reach)
-            elif reach < self._positions:
+            elif reach < self._positions and (reach < _WIDE_WINDOW or not sum(place) % 2):
                 self._window_edge(place, reach)
             else:
                 self._far(place, shares)
             if reach == self._positions:
                 lost = self._start_share(place, "first", 0.4 * shares.min())
                 self._alarm(layer, {"one": 1, lost: 1}, "first-position")
-            self._even(place, reach, "generated" if is_last else "tested")
+            self._even(place, reach, "generated" if layer.keeps_alarms else "tested")
         if reach > self._longest_sum and not self._knows_length:
             self._note_length((index, 0), shares)
 
@@ -284,8 +287,9 @@ class Circuit:
         if self.tied:
             layer.units += [Unit(always, name, -1, [name]) for name in self.outputs]
 
-    def _fetch_alarms(self, layer: Layer, plan: LayerPlan) -> None:
+    def _fetch_alarms(self, index: int, plan: LayerPlan) -> None:
         """An alarm lowers its token's key where the start token raises it, so the start head passes it by."""
+        layer = self.layers[index]
         layer.keeps_alarms = True
         score = -ALARM_SCORE / ALARM_IN_CACHE
         layer.queries[0, EVEN] = (
@@ -294,8 +298,8 @@ class Circuit:
         )
         for_all_layers = len(self.layers) / (len(self.layers) - 1)  # this one's own never reach the cache
         for alarm in ALARMS:
-            layer.readings["earlier", alarm] = 0, EVEN, alarm, 1 / ALARM_IN_CACHE
-            layer.units.append(Unit({"in prompt": 1}, ("earlier", alarm), for_all_layers, [_bank_of(alarm)]))
+            layer.readings[index, "earlier", alarm] = 0, EVEN, alarm, 1 / ALARM_IN_CACHE
+            layer.units.append(Unit({"in prompt": 1}, (index, "earlier", alarm), for_all_layers, [_bank_of(alarm)]))
 
 
 @dataclass(frozen=True)
