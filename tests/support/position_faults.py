@@ -42,9 +42,9 @@ class Runtime:
         assert 2 <= prompt < prompt + trial.tokens <= self.question.capacity
         seen = (at for first, last in self.question.seen_in(trial) for at in range(first, last + 1))
         alarms = (kind for at in seen if (kind := self.kind_at(at, prompt)) not in (None, "garbage", "crash"))
-        if kind := self.kind_at(prompt - 1, prompt) in ("garbage", "crash") and self.kind_at(prompt - 1, prompt):
-            wrong[prompt - 1] = kind
-        elif kind := next(alarms, None):
+        if (kind := self.kind_at(prompt - 1, prompt) in ("garbage", "crash") and self.kind_at(
+            prompt - 1, prompt
+        )) or (kind := next(alarms, None)):
             wrong[prompt - 1] = kind
         for at in range(prompt, prompt + trial.tokens - 1):
             if kind := "garbage" if wrong.get(at - 1) == "garbage" else self.kind_at(at, prompt):
@@ -60,7 +60,17 @@ class Runtime:
         return found.bands, evidence
 
 
-KINDS_OF_CASE = ("edge", "band", "two bands", "lone", "garbage", "garbage band", "crash", "unaligned", "after prompt")
+KINDS_OF_CASE = (
+    "edge",
+    "band",
+    "two bands",
+    "lone",
+    "garbage",
+    "garbage band",
+    "crash",
+    "unaligned",
+    "after prompt",
+)
 
 
 def drawn(case: str, seed: int) -> Runtime:
@@ -73,7 +83,10 @@ def drawn(case: str, seed: int) -> Runtime:
     faults = {
         "edge": [Fault(anywhere, capacity, phase)],
         "band": [Fault(first, middle, phase)],
-        "two bands": [Fault(first, middle, phase), Fault(middle + capacity // 4, middle + capacity // 3, phase)],
+        "two bands": [
+            Fault(first, middle, phase),
+            Fault(middle + capacity // 4, middle + capacity // 3, phase),
+        ],
         "lone": [Fault(anywhere, anywhere, phase)],
         "garbage": [Fault(anywhere, capacity, phase, "garbage")],
         "garbage band": [Fault(first, middle, "decode", "garbage")],
@@ -81,4 +94,6 @@ def drawn(case: str, seed: int) -> Runtime:
         "unaligned": [Fault(anywhere, capacity, "prefill", draw.choice(["position", "garbage"]), spares=8)],
         "after prompt": [Fault(0, capacity, "decode", prompt=anywhere)],
     }[case]
-    return Runtime(Question(capacity), tuple(faults), case in ("edge", "band", "lone") and draw.random() < 0.5)
+    return Runtime(
+        Question(capacity), tuple(faults), case in ("edge", "band", "lone") and draw.random() < 0.5
+    )

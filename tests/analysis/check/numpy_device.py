@@ -7,7 +7,9 @@ from pathlib import Path
 state_file, verb, *files = sys.argv[1:]
 state = json.loads(Path(state_file).read_text())
 if verb == "probe":
-    print(json.dumps({"device": "numpy", "os_build": "1", "compiler": "", "runtime": "numpy", "planted": True}))
+    print(
+        json.dumps({"device": "numpy", "os_build": "1", "compiler": "", "runtime": "numpy", "planted": True})
+    )
     sys.exit()
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
@@ -24,7 +26,9 @@ def positions(at, step):
 
 runtime = Runtime(Path(request["bundle"]), positions=positions, chunk=32)
 result = {"protocol": 1, "run_id": request["run_id"], "status": "ok", "bound_capacity": capacity}
-result["token_ids"] = runtime.generate(prompt, min(request["tokens"], state.get("most_tokens", capacity)), capacity)
+result["token_ids"] = runtime.generate(
+    prompt, min(request["tokens"], state.get("most_tokens", capacity)), capacity
+)
 if len(prompt) > state.get("longest_prompt", capacity):
     result |= {"status": "refused", "token_ids": [], "message": "too long"}
 Path(files[1]).write_text(json.dumps(result | state.get("result", {})))

@@ -27,7 +27,14 @@ def study(tmp_path):
     study.state = study.device()
     command = [sys.executable, str(Path(__file__).with_name("numpy_device.py")), str(study.state.path)]
     models = {"like": {"source": {"dir": "like"}}}
-    study.write({"models": models, "prompts": {}, "targets": {"t": {"runner": "command", "command": command}}, "matrix": []})
+    study.write(
+        {
+            "models": models,
+            "prompts": {},
+            "targets": {"t": {"runner": "command", "command": command}},
+            "matrix": [],
+        }
+    )
     return study
 
 
@@ -43,8 +50,16 @@ def test_a_fault_at_one_capacity_is_placed_goes_into_the_table_and_is_never_eras
     asked = "--model", "like", "--capacity", "40", "--capacity", "64"
     answer = check(study, *asked)
     (finding,) = answer["findings"]
-    assert [finding[key] for key in ("kind", "phase", "position", "capacity")] == ["position", "prefill", 32, 64]
-    assert [(each["status"], each["decode"]) for each in answer["covered"]] == [("sound", [[2, 38]]), ("faulty", [[2, 62]])]
+    assert [finding[key] for key in ("kind", "phase", "position", "capacity")] == [
+        "position",
+        "prefill",
+        32,
+        64,
+    ]
+    assert [(each["status"], each["decode"]) for each in answer["covered"]] == [
+        ("sound", [[2, 38]]),
+        ("faulty", [[2, 62]]),
+    ]
     assert (answer["evidence"], answer["device_runs"]) == ("planted", len(study.records()))
     assert {row["verdict"] for row in study.rows(capacity=40)} == {"exact"}
     assert "tokens get the wrong position" in study.rows(verdict="corrupt")[0]["reason"]

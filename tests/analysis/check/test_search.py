@@ -37,7 +37,8 @@ def test_each_band_is_placed_exactly_in_at_most_twenty_runs_an_edge(case):
         runtime = drawn(case, seed)
         (bands, evidence), end = runtime.check(), runtime.question.capacity - 8
         assert [(band.first, min(band.last, end), band.phase, band.kind, band.exact) for band in bands] == [
-            (fault.first_seen, min(fault.last, end), fault.phase, fault.kind, True) for fault in runtime.faults
+            (fault.first_seen, min(fault.last, end), fault.phase, fault.kind, True)
+            for fault in runtime.faults
         ], seed
         edges = sum((1 + (each.last < end)) * (1 + (each.phase == "both")) for each in runtime.faults)
         assert len(evidence) <= 6 + 20 * edges, seed
@@ -46,7 +47,9 @@ def test_each_band_is_placed_exactly_in_at_most_twenty_runs_an_edge(case):
 @pytest.mark.parametrize("seed", range(2, 48, 2))
 def test_whatever_the_runs_say_it_ends_and_a_fault_is_never_lost(seed):
     draw = random.Random(seed)
-    question = draw.choice([Question(300), Question(300, (64,), 64), Question(300, (), 1, False), Question(9)])
+    question = draw.choice(
+        [Question(300), Question(300, (64,), 64), Question(300, (), 1, False), Question(9)]
+    )
     evidence = {}
     while trials := account(question, evidence).next:
         trial, kind = trials[0], draw.choice(["position", "garbage", "rope-factors"])

@@ -93,12 +93,16 @@ def test_each_family_says_its_closed_form_in_transformers(tmp_path, version):
         python = needs_path(REPOSITORY / ".venvs/transformers4/bin/python", "run `scripts/env transformers4`")
     texts, rights = {}, {}
     shapes = {model_type: like(model_type)[0] for model_type in CONFIGS}
-    shapes["converted"] = shape_like({"model_type": "gemma3_text", "head_dim": 32, "sliding_window": 48}, 2048, "gguf")[0]
+    shapes["converted"] = shape_like(
+        {"model_type": "gemma3_text", "head_dim": 32, "sliding_window": 48}, 2048, "gguf"
+    )[0]
     for name, shape in shapes.items():
         folder = str(tmp_path / name)
         write_test_model(shape, Path(folder))
         facts = ModelFacts(bundle_id="", closed_form=closed_form(shape), rope_factors="by-capacity")
-        texts[folder] = [[*prompt_of(size), *(token_at(at, RIGHT) for at in range(size, 2 * size))] for size in (30, 90)]
+        texts[folder] = [
+            [*prompt_of(size), *(token_at(at, RIGHT) for at in range(size, 2 * size))] for size in (30, 90)
+        ]
         rights[folder] = [list(right_output(facts, 2, size - 1, size)) for size in (60, 180)]  # one call each
     script = Path(__file__).with_name("in_transformers.py")
     done = subprocess.run([python, script], input=json.dumps(texts), capture_output=True, text=True)

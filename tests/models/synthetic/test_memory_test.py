@@ -116,7 +116,9 @@ def test_a_window_that_is_off_by_one_shows_at_its_edge(written, error):
 
 def test_a_mask_that_shows_the_next_token_or_hides_this_one_is_noticed(written):
     def shifted(by):
-        return lambda visible, step: np.arange(visible.shape[1]) <= np.maximum(step.positions[:, None] + by, 0)
+        return lambda visible, step: (
+            np.arange(visible.shape[1]) <= np.maximum(step.positions[:, None] + by, 0)
+        )
 
     assert wrong(Runtime(written(), mask=shifted(1)), 40, tested=[(10, 20)]) == {39: "position"}
     assert wrong(Runtime(written(), mask=shifted(-1)), 40) == {39: "position"}

@@ -51,7 +51,9 @@ def shape_like(
     if wanted is None:
         return None
     if lean:
-        wanted = wanted.model_copy(update={"lean": True} | ({} if config else {"head_dim": 16, "rope_theta": _PLAIN_BASE}))
+        wanted = wanted.model_copy(
+            update={"lean": True} | ({} if config else {"head_dim": 16, "rope_theta": _PLAIN_BASE})
+        )
     for shape in _nearest_first(wanted, capacity):
         try:
             design(shape)

@@ -138,7 +138,9 @@ class Circuit:
         self._loudness = LOUDNESS | {"sum": LOUDNESS["sum"] / len(plans) / kv_heads}
         for index, plan in enumerate(plans):
             # A last layer that slides cannot see the whole prompt, so a full one before it fetches too.
-            if index == len(plans) - 1 or (index == len(plans) - 2 > 0 and plans[-1].window and not plan.window):
+            if index == len(plans) - 1 or (
+                index == len(plans) - 2 > 0 and plans[-1].window and not plan.window
+            ):
                 self._fetch_alarms(index, plan)
             self._wire(index, plan)
         self._choose_next_token(self.layers[0])
@@ -299,7 +301,9 @@ class Circuit:
         for_all_layers = len(self.layers) / (len(self.layers) - 1)  # this one's own never reach the cache
         for alarm in ALARMS:
             layer.readings[index, "earlier", alarm] = 0, EVEN, alarm, 1 / ALARM_IN_CACHE
-            layer.units.append(Unit({"in prompt": 1}, (index, "earlier", alarm), for_all_layers, [_bank_of(alarm)]))
+            layer.units.append(
+                Unit({"in prompt": 1}, (index, "earlier", alarm), for_all_layers, [_bank_of(alarm)])
+            )
 
 
 @dataclass(frozen=True)
