@@ -103,6 +103,7 @@ def test_a_fault_that_only_the_test_model_sees_breaks_the_gate_and_is_archived(b
 
     bench.study.measure()
     page = bench.read("report.html")
+    assert "finds phone faulty. At capacity 64, from position 37" in page
     assert 'aria-label="Decoding: right at 2 to 36; wrong at 37 to 62"' in page
     assert 'class="bad" style="left:57.812%;width:40.625%"' in page
 

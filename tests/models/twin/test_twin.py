@@ -43,3 +43,11 @@ def test_a_hybrids_twin_passes_in_bf16_and_fails_with_a_wrong_rotary_base(study)
     study.write(config)
     study.measure()
     assert study.verdicts() == {256: "corrupt"}
+
+    answer = json.loads(
+        study.kvcliff(
+            "check", "--target", "t", "--model", "original", "--capacity", "64", "-n", "--json", ok=False
+        ).stdout
+    )
+    assert answer["model"].startswith("check-twin") and "less sharp" in answer["notes"][0]
+    assert answer["bundle_id"] == next(each for each in study.records())["model_facts"]["source_id"]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from kvcliff.analysis.check.document import documents
 from kvcliff.core.rows import Row, Table
 from kvcliff.core.settings import BUILT_IN
 from kvcliff.report.labels import counted, with_options
@@ -138,6 +139,13 @@ def context(table: Table) -> list[str]:
     lines = []
     if waiting := [row for row in table.rows if row.verdict == "not-run" and row.current]:
         lines.append(f"Not run: {counted(len(waiting), 'cell')} on {_names(row.target for row in waiting)}.")
+    # A test model is in no config, so after the next run its rows have no say in the first sentence.
+    left_out = [each for each in table.entries if each.row.counts and not each.row.counts_today]
+    lines += [
+        f"`kvcliff check` finds {check['target']} faulty. {check['summary']}"
+        for check in documents(left_out)
+        if check["current"] and check["findings"]
+    ]
     if passes := [row for row in table.rows if row.counts_today and row.proves_health]:
         longest = max(_under_plainest_options(passes), key=lambda row: row.positions_judged)
         subject = with_options("The longest run that passed", longest.option_set)

@@ -69,6 +69,7 @@ def _output(case: Case, judgement: Judgement, piece: Callable[[int], str] | None
         "device": shown(judgement.record.token_ids),
         "oracle": shown(oracle),
         "gaps": gaps,
+        "constructed": bool(case.model_facts.closed_form),
         "credit": case.reference.credit if case.reference else None,
     }
 
