@@ -3,7 +3,9 @@
 `python many_runs.py MODULE` reads `[[keys, request], ...]`, and prints the results as its last line.
 """
 
+import contextlib
 import importlib
+import io
 import json
 import os
 import subprocess
@@ -14,7 +16,7 @@ _SOURCE = Path(__file__).resolve().parents[2] / "src"
 
 
 def run_all(python, module, calls):
-    """The result of each named `(keys, request)`."""
+    """The result of each named `(keys, request)`. What a run printed is its `message`."""
     done = subprocess.run(
         [python, "-P", __file__, module],
         input=json.dumps(list(calls.values())),
@@ -30,7 +32,8 @@ def _result(runner, keys, request):
     from kvcliff.runners.sdk import Refusal, refused
 
     try:
-        return runner.run(keys, request)
+        with contextlib.redirect_stdout(io.StringIO()) as log:
+            return runner.run(keys, request) | {"message": log.getvalue()}
     except Refusal as refusal:
         return refused(str(refusal))
 

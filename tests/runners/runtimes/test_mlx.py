@@ -45,6 +45,11 @@ def results(python, llama, qwen, request_for, tmp_path_factory):
     subprocess.run([python, "-m", "mlx_lm", *convert], check=True, capture_output=True)
     shutil.copytree(llama, unknown, dirs_exist_ok=True)
     (unknown / "config.json").write_text('{"model_type": "nonesuch"}')
+    rebased = shutil.copytree(llama, tmp_path_factory.mktemp("rope") / "it")
+    config = json.loads((llama / "config.json").read_text())
+    del config["rope_theta"]
+    config["rope_parameters"]["rope_theta"] = 500
+    (rebased / "config.json").write_text(json.dumps(config))
     chat = {"turns": 2, "tokens": 12, "then_ids": [MESSAGE]}
     coarse = {"kv_bits": 2, "kv_group_size": 32}
     rotating = {"rotating": True}
@@ -64,6 +69,7 @@ def results(python, llama, qwen, request_for, tmp_path_factory):
         "rotating and quantised": request_for(qwen, capacity=16, options=rotating | coarse),
         "own cache": request_for(llama, options=rotating),
         "8-bit weights": request_for(packed),
+        "other base": request_for(rebased),
         "unknown family": request_for(unknown),
     }
     calls = {name: (KEYS, request) for name, request in asked.items()}
@@ -87,6 +93,13 @@ def test_a_later_message_follows_the_reply_in_the_cache(results, llama):
     after_end = wide.answer(llama, tiny.PROMPT_IDS + reply[:2] + MESSAGE, 6)
     ended = results["ended reply"]["token_ids"]
     assert len(ended) > 4 and ended == (reply[:3] + after_end)[: len(ended)]
+
+
+@pytest.mark.slow
+def test_the_log_names_a_rotary_base_that_mlx_lm_did_not_read(results):
+    plain, rebased = results["plain"], results["other base"]
+    assert rebased["token_ids"] == plain["token_ids"]
+    assert "base of 10000, not the 500" in rebased["message"] and not plain["message"]
 
 
 @pytest.mark.slow
