@@ -1,6 +1,6 @@
 """Where a release first computes wrong logits, found by trying everything. It runs in the release's Python.
 
-Usage: brute_force.py RUNTIME CHECKPOINT CAPACITY TOLERANCE SETTINGS_JSON. It prints one JSON object.
+Usage: brute_force.py RUNTIME CHECKPOINT LIMITS_JSON SETTINGS_JSON. It prints one JSON object.
 """
 
 from __future__ import annotations
@@ -34,8 +34,8 @@ def token_rules(scores: np.ndarray, right: np.ndarray) -> dict[str, bool]:
     return {"equality": False, "top5": False}
 
 
-def measure(generate: Generate, reference: Reference, capacity: int, tolerance: float) -> dict[str, object]:
-    """Decodes to the capacity from two prompts, then tries every prompt length up to the first bad one."""
+def measure(generate: Generate, reference: Reference, capacity: int, longest: int, tolerance: float) -> dict:
+    """Decodes to the capacity from two prompts, then tries every prompt length up to `longest`."""
     text = np.random.default_rng(1).integers(256, size=capacity - 1).tolist()
     worst = np.zeros(capacity - 1)  # for each position
 
@@ -51,8 +51,8 @@ def measure(generate: Generate, reference: Reference, capacity: int, tolerance: 
         scores, right = reply(length, capacity - length)
         worst[length - 1 :] = np.maximum(worst[length - 1 :], errors(scores, right))
         rules.setdefault("long", token_rules(scores[:SHORT_REPLY], right[:SHORT_REPLY]))
-    right = reference.logits(text)
-    for position in range(first_wrong() or capacity - 1):
+    right = reference.logits(text[:longest])
+    for position in range(min(first_wrong() or longest, longest)):
         _, scores = generate(text[: position + 1], 1)
         worst[position] = max(worst[position], errors(scores[0], right[position]))
         if worst[position] > tolerance:
@@ -68,6 +68,7 @@ def measure(generate: Generate, reference: Reference, capacity: int, tolerance: 
 
 
 if __name__ == "__main__":
-    runtime, folder, capacity, tolerance, settings = sys.argv[1:]
-    generate = DRIVERS[runtime](Path(folder), int(capacity), json.loads(settings))
-    print("\n" + json.dumps(measure(generate, Reference(Path(folder)), int(capacity), float(tolerance))))
+    runtime, folder = sys.argv[1], Path(sys.argv[2])
+    limits, settings = map(json.loads, sys.argv[3:])
+    generate = DRIVERS[runtime](folder, limits["capacity"], settings)
+    print("\n" + json.dumps(measure(generate, Reference(folder), **limits)))  # after the runtime's own lines

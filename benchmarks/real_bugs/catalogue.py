@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from checkpoints import WINDOW
 from releases import Release, llama_cpp, mlx_lm, onnx_genai, transformers
 
 
@@ -21,6 +22,11 @@ class Bug:
     capacity: int = 512
     settings: dict[str, Any] = field(default_factory=dict)  # for transformers: see drivers.py
     tolerance: float = 0.01  # in logits: the error from which brute force calls a position wrong
+
+    @property
+    def longest_prompt(self) -> int:
+        """Brute force tries every prompt length up to this one."""
+        return max(self.edge or 0, WINDOW) + 32
 
 
 _CHUNKED, _AUTOCAST = {"prefill_chunk_size": 128}, {"autocast": True}

@@ -27,7 +27,8 @@ def brute_force(bug: Bug, release: Release) -> dict[str, Any]:
         python, settings = Path(sys.executable), {"server": str(python)}
     with tempfile.TemporaryDirectory() as scratch:
         model = checkpoints.write(bug.model, Path(scratch))
-        given = [release.runtime, model, str(bug.capacity), str(bug.tolerance), json.dumps(settings)]
+        limits = {"capacity": bug.capacity, "longest": bug.longest_prompt, "tolerance": bug.tolerance}
+        given = [release.runtime, model, json.dumps(limits), json.dumps(settings)]
         done = subprocess.run([python, HERE / "brute_force.py", *given], capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"Brute force failed on {release}:\n{done.stderr[-2000:]}")
@@ -39,6 +40,7 @@ def check(bug: Bug, release: Release, study: Path) -> dict[str, Any]:
     checkpoints.write(bug.model, study / "model")
     with _target(bug, release) as target:
         config = {"models": {"mine": {"source": {"dir": "model"}}}, "targets": {"runtime": target}}
+        config |= {"prompts": {}, "matrix": []}
         (study / "config.yaml").write_text(json.dumps(config, indent=1))
         words = ["check", "--target", "runtime", "--model", "mine", "--capacity", str(bug.capacity), "--json"]
         command = [sys.executable, "-m", "kvcliff", *words]
