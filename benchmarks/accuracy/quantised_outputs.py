@@ -1,0 +1,80 @@
+"""Makes the GGUF files and the outputs of `quantised_plan.py`, and keeps them on disk."""
+
+import json
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import quantised_plan as plan
+from huggingface_hub import snapshot_download
+from tokenizers import Tokenizer
+
+from kvcliff._util.files import write_json
+from kvcliff._util.hashing import key_of
+from kvcliff.runners.llama_cpp.server import _NO_PARSER, started
+
+ROOT = Path(__file__).resolve().parents[2]
+KEPT = Path.home() / ".cache" / "kvcliff-benchmarks" / "quantised"
+_CHAT = (  # SmolLM2's template
+    "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\n"
+    "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
+)
+
+
+def program(name):
+    found = shutil.which(name, path=ROOT / ".venvs" / "llama-cpp" / "bin") or shutil.which(name)
+    return found or sys.exit(f"{name} is missing. Run `scripts/env llama-cpp`.")
+
+
+@cache
+def checkpoint(model):
+    repo, revision = plan.MODELS[model]
+    files = ["config.json", "model.safetensors", "tokenizer.json"]
+    return Path(snapshot_download(repo, revision=revision, allow_patterns=files))
+
+
+@cache
+def _tokenizer(model):
+    return Tokenizer.from_file(str(checkpoint(model) / "tokenizer.json"))
+
+
+def prompt_ids(model, prompt):
+    return tuple(_tokenizer(model).encode(_CHAT.format(prompt.text) if prompt.chat else prompt.text).ids)
+
+
+def gguf_file(model, kind):
+    """Quantised by llama.cpp's own program, from f16."""
+    path = KEPT / f"{model}-{kind}" / "model.gguf"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial")
+        if kind == "f16":
+            sys.path.insert(0, str(ROOT / "tests"))
+            from support.gguf_files import write_gguf
+
+            write_gguf(checkpoint(model), partial, "f16")
+        else:
+            command = [program("llama-quantize"), gguf_file(model, "f16"), partial, kind, "1"]
+            subprocess.run(command, check=True, capture_output=True)
+        partial.rename(path)
+    return path
+
+
+def generated(model, kind, setting, prompts):
+    """Each prompt's greedy ids, and why they stopped. One server answers them all, each from an empty cache."""
+    ids, flags = [prompt_ids(model, prompt) for prompt in prompts], plan.FLAGS[setting].split()
+    path = KEPT / f"{model}-{kind}" / f"outputs-{key_of([ids, flags, plan.TOKENS])}.json"
+    if not path.exists():
+        print(f"Generating: {model} {kind}, {setting}", file=sys.stderr, flush=True)
+        arguments = [*flags, "--log-disable"]
+        with started(program("llama-server"), gguf_file(model, kind), plan.CAPACITY, arguments) as server:
+            asked = {"n_predict": plan.TOKENS, "temperature": 0, "cache_prompt": False, "return_tokens": True}
+            asked |= {"samplers": ["temperature"], "chat_parser": _NO_PARSER}
+            answers = [server.call("/completion", {"prompt": each, **asked}) for each in ids]
+        write_json(path, [[answer["tokens"], answer["stop_type"]] for answer in answers])
+    return {
+        prompt: (tuple(tokens), "eos" if stop == "eos" else "length")
+        for prompt, (tokens, stop) in zip(prompts, json.loads(path.read_bytes()), strict=True)
+    }
