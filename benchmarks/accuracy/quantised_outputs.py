@@ -9,14 +9,15 @@ from pathlib import Path
 
 import quantised_plan as plan
 from huggingface_hub import snapshot_download
+from outputs import CACHE, REPOSITORY
 from tokenizers import Tokenizer
 
 from kvcliff._util.files import write_json
 from kvcliff._util.hashing import key_of
+from kvcliff.models.forms.gguf_file import write_gguf
 from kvcliff.runners.llama_cpp.server import _NO_PARSER, started
 
-ROOT = Path(__file__).resolve().parents[2]
-KEPT = Path.home() / ".cache" / "kvcliff-benchmarks" / "quantised"
+KEPT = CACHE.with_name("quantised")
 _CHAT = (  # SmolLM2's template
     "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\n"
     "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
@@ -24,7 +25,7 @@ _CHAT = (  # SmolLM2's template
 
 
 def program(name):
-    found = shutil.which(name, path=ROOT / ".venvs" / "llama-cpp" / "bin") or shutil.which(name)
+    found = shutil.which(name, path=REPOSITORY / ".venvs" / "llama-cpp" / "bin") or shutil.which(name)
     return found or sys.exit(f"{name} is missing. Run `scripts/env llama-cpp`.")
 
 
@@ -51,9 +52,6 @@ def gguf_file(model, kind):
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(".partial")
         if kind == "f16":
-            sys.path.insert(0, str(ROOT / "tests"))
-            from support.gguf_files import write_gguf
-
             write_gguf(checkpoint(model), partial, "f16")
         else:
             command = [program("llama-quantize"), gguf_file(model, "f16"), partial, kind, "1"]

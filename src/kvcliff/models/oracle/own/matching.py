@@ -1,0 +1,67 @@
+"""Whether a bundle is its source, rounded: each tensor must lie as near as its type allows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from kvcliff.models.oracle.architecture import text_config
+from kvcliff.models.oracle.own.weight import Mismatch, Weight
+
+_BLOCK = 1 << 18  # values compared at a time
+# Rounding to b bits errs by 0.58 / 2^b of a group's largest value (root mean square). A quantiser that
+# follows an importance matrix errs by more, above all in single rows.
+_WHOLE_TENSOR, _ONE_ROW = 1.25, 4.0
+_FLOAT_BITS = 8  # bf16's, the coarsest that a converter stores unquantised
+_FP16_ERROR = 2.0**-11
+_TINY = 1e-6  # fp16 loses smaller values
+_SETTINGS = ("num_hidden_layers", "num_attention_heads", "num_key_value_heads", "rms_norm_eps", "rope_theta")
+
+
+def check_settings(bundle: Mapping[str, Any], source: Mapping[str, Any]) -> None:
+    """Raises Mismatch if two configs give different numbers for a setting that changes the logits."""
+    ours, theirs = _settings(bundle), _settings(source)
+    for name in _SETTINGS:
+        values = ours.get(name), theirs.get(name)
+        if all(isinstance(each, (int, float)) for each in values) and not math.isclose(*values, rel_tol=1e-4):  # type: ignore[arg-type]
+            raise Mismatch(f"its {name} is {values[0]:g}, and the source's {values[1]:g}")
+
+
+def _settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    config = text_config(config)
+    rotary = config.get("rope_parameters") or {}
+    return {**rotary.get("full_attention", rotary), **{k: v for k, v in config.items() if v is not None}}
+
+
+def is_rounded(name: str, weight: Weight, source: Weight) -> bool:
+    """Whether it differs from the source's by more than fp16 would. Raises Mismatch if by too much."""
+    if weight.shape != source.shape:
+        raise Mismatch(f"its {name} is {list(weight.shape)}, and the source's {list(source.shape)}")
+    errors, peaks, sizes = _squares_by_row(weight, source)
+    step = 2.0 ** -(weight.bits or _FLOAT_BITS)
+    error, peak, size = (math.sqrt(each.mean()) for each in (errors, peaks, sizes))
+    if not error <= _WHOLE_TENSOR * step * peak + _TINY:  # so that a NaN fails
+        raise Mismatch(f"its {name} is {_share(error, size)} off the source's, more than rounding explains")
+    allowed = _ONE_ROW * step * peaks.sqrt().clamp_(min=peak / 4) + _TINY
+    if wrong := int((errors.sqrt() > allowed).sum()):
+        raise Mismatch(f"in {wrong} of {len(errors)} rows, its {name} is further off than rounding explains")
+    return error > _FP16_ERROR * size + _TINY
+
+
+def _squares_by_row(weight: Weight, source: Weight) -> torch.Tensor:
+    """For each row, the mean square of the error, of each group's largest value, and of the source."""
+    step = len(weight) if weight.transposed else max(1, _BLOCK // math.prod(weight.shape[1:]))
+    found = []
+    for start in range(0, len(weight), step):
+        ours, theirs = (each[start : start + step] for each in (weight, source))
+        ours, theirs = (each.T if weight.transposed else each.reshape(len(each), -1) for each in (ours, theirs))
+        peaks = theirs.reshape(len(theirs), -1, weight.group).abs().amax(dim=2)
+        found.append(torch.stack([each.square().mean(dim=1) for each in (ours - theirs, peaks, theirs)]))
+    return torch.cat(found, dim=1)
+
+
+def _share(error: float, size: float) -> str:
+    return f"{100 * error / size:.3g}%" if size and math.isfinite(error) else "far"
