@@ -1,0 +1,131 @@
+"""Judging a bundle by its own weights, so that the quantiser's loss cannot hide the runtime's."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from kvcliff.core.proof import PASSING
+from kvcliff.core.records import Ids, Precision
+from kvcliff.judge import symptoms
+from kvcliff.judge.case import Case
+from kvcliff.judge.findings import Finding, examine
+from kvcliff.judge.gaps import window_sums
+from kvcliff.judge.policy import Policy
+
+
+def examine_by_yardstick(ids: Ids, case: Case, policy: Policy) -> Finding:
+    """The finding on one output: by the bundle's own weights where they serve, and else by the source's."""
+    allowed = policy.for_target(case.target_facts.limits)
+    source = examine(ids, case, allowed)
+    source = source._replace(exact_against="source" if source.verdict == "exact" else None)
+    state = case.weights.state if case.weights else None
+    if state == "mismatched":
+        return _unexcused(source, "only tokens equal to the source's can pass")
+    if state == "unreadable" or (state is None and case.model_facts.yardstick != "own"):
+        return _loss_or_garbage(source, case, policy) if case.settings.options else source
+
+    # What is left of the rounding is the runtime's, which works in 8 bits at the coarsest.
+    fine = _at(case, "int8") if case.model_facts.precision == "int4" else case
+    if case.settings.temperature and case.target_facts.limits:
+        fine = _at(case, "int4")  # a target that accepts a loss gets the widest allowance of a sample
+    if state == "same":
+        own = source = examine(ids, replace(fine, by_own_weights=True), allowed)
+    elif ids in case.own_scores and (source.score or source.verdict in PASSING):
+        view = replace(fine, reference=None, scores=case.own_scores, by_own_weights=True)
+        own = examine(ids, view, allowed)
+    else:
+        return _awaiting(source, examine(ids, fine, allowed))
+    both = _combined(own, source, ids, case, policy)
+    return both._replace(
+        yardstick="own",
+        own_max_gap=own.max_gap,
+        own_mean_gap=own.mean_gap,
+        first_divergence=source.first_divergence,
+        max_gap=source.max_gap,
+        mean_gap=source.mean_gap,
+        min_margin=source.min_margin,
+    )
+
+
+def _at(case: Case, precision: Precision) -> Case:
+    return replace(case, model_facts=case.model_facts.model_copy(update={"precision": precision}))
+
+
+def _unexcused(source: Finding, why: str) -> Finding:
+    """The source's finding, where no other run can make it a pass and only `exact` is one."""
+    final = source._replace(heeds_control=False, needs_control=0)
+    if source.verdict in ("exact", "corrupt"):
+        return final
+    return final._replace(verdict="suspect", reason=f"{source.reason}, but {why}")
+
+
+def _awaiting(source: Finding, strictly: Finding) -> Finding:
+    """Without its own score, an output passes only if it needs no allowance for the quantiser."""
+    if source.verdict == "exact" or source.score is None:
+        return source
+    if strictly.verdict in PASSING:
+        return strictly
+    return _unexcused(source, "it has not been scored with the bundle's own weights; run again to score it")
+
+
+def _combined(own: Finding, source: Finding, ids: Ids, case: Case, policy: Policy) -> Finding:
+    if source.verdict == "exact":
+        return source._replace(exact_against="source")
+    if own is not source:
+        own = own._replace(reason=f"against the bundle's own weights, {own.reason}")
+    if own.verdict == "exact":
+        reason = (
+            f"every token is the choice of the bundle's own weights, which leave the source's at token "
+            f"{source.first_divergence} with gaps up to {source.max_gap:.3g}"
+        )
+        own = own._replace(verdict="drift", reason=reason, exact_against="own")
+    if own.verdict == "drift" and (far := examine(ids, _at(case, "int4"), policy)).verdict == "corrupt":
+        reason = (
+            f"the runtime follows the bundle's own weights, but from token {far.onset} they lie further from "
+            f"the source's than 4-bit rounding explains, with gaps up to {far.max_gap:.3g}"
+        )
+        return own._replace(verdict="suspect", reason=reason, onset=far.onset, exact_against=None)
+    if own.needs_control:  # a run at another capacity has the same flags, and cannot vouch for them
+        remedy = "`kvcliff diff` against a sound target, on `builtin: suite`, would tell that from a loss"
+        return own._replace(reason=f"{own.reason}; {remedy}", needs_control=0)
+    return _loss_or_garbage(own, case, policy)
+
+
+def _loss_or_garbage(finding: Finding, case: Case, policy: Policy) -> Finding:
+    """Says which it is. A loss costs no more than rounding the weights to 4 bits may."""
+    score = finding.score
+    if finding.verdict != "corrupt" or not (score and finding.worst_window) or finding.names_its_cause:
+        return finding
+    if (
+        finding.symptom in (symptoms.SOUP, symptoms.REPEATED_ID)
+        or max(score.gaps) > policy.int4.max_gap
+        or max(window_sums(score.gaps, policy.window_tokens)) > policy.int4.window_gap
+    ):
+        return finding._replace(reason=f"{finding.reason}: this is garbage")
+    share = score.gaps.count(0) / len(score.gaps)
+    reason = (
+        f"{finding.reason}: this is a loss of accuracy, with {share:.0%} of the tokens still the best, as "
+        "from a lossy setting or a mild fault; wider `limits` on the target would accept it"
+    )
+    return finding._replace(reason=reason, symptom=symptoms.LOSS)
+
+
+def caveat(case: Case) -> str | None:
+    """Why a bundle whose own weights should judge it is judged by its source's, as a clause."""
+    if case.weights and case.weights.state == "mismatched":
+        return f"the bundle does not match its source: {case.weights.problem}"
+    if case.weights and case.weights.state == "unreadable":
+        return f"the bundle's own weights could not be read: {case.weights.problem}"
+    return None
+
+
+def warnings(cases: Sequence[Case]) -> Iterator[str]:
+    """One line for each model of today's runs that has such a caveat."""
+    found = {case.model_facts.bundle_id: case for case in cases if case.target_is_current and caveat(case)}
+    for case in found.values():
+        assert case.weights
+        remedy = (
+            "Correct its `source`. If its weights were tuned or rescaled on purpose, set `yardstick: source`."
+            if case.weights.state == "mismatched"
+            else "The source's judge it, so a mild fault may pass. Give its targets a `reference`."
+        )
+        yield f"For model '{case.records[-1].model}', {caveat(case)}. {remedy}"
