@@ -1,4 +1,4 @@
-"""What changed between two builds of a target: its OS build, its compiler or its runtime.
+"""What changed between two builds of a target, between two targets, or between two values of an option.
 
 Only the ledger's rows take part. A control with a planted fault is meant to fail, so it does not.
 """
@@ -7,20 +7,23 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cache
-from typing import Any, Literal, get_args
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import Any, Literal, NamedTuple, get_args
 
+from kvcliff.analysis.accuracy import Accuracy, accuracy_of
 from kvcliff.core.errors import KvcliffError
+from kvcliff.core.options import Options, OptionValue, shown_value, typed_value
 from kvcliff.core.proof import PASSING
 from kvcliff.core.records import Identity
 from kvcliff.core.rows import Row, Table
-from kvcliff.core.settings import AXES
+from kvcliff.core.settings import AXES, Settings
 
 Change = Literal["fixed", "regressed", "unchanged", "untested"]
 CHANGES: tuple[Change, ...] = get_args(Change)
 CELL_COLUMNS = ("model", "target", "prompt", *AXES, "evidence")
 _VERSIONS = ("os_build", "compiler", "runtime", "runner")
+_UNSET = ("default", "unset", "null", "")  # in place of an option's value
 _MISS_ODDS = 0.05  # `fixed` needs so many passes that the old fault would hide in them less often than this
 
 
@@ -30,6 +33,19 @@ class NothingToCompare(KvcliffError):
     exit_code = 2  # 1 is a regression
 
 
+Choice = dict[str, OptionValue | None]  # one side's value of each option that is compared; None: unset
+
+
+class _Cell(NamedTuple):
+    """What must be equal for two rows to be held against each other."""
+
+    bundle_id: str
+    source_id: str | None
+    conversation: Hashable
+    settings: Settings
+    evidence: str | None
+
+
 @dataclass(eq=False)
 class TargetBuild:
     """One target with one identity, and the cells that ran on it."""
@@ -37,11 +53,12 @@ class TargetBuild:
     target: str
     identity: Identity
     first_run: str
-    rows: dict[Hashable, Row] = field(default_factory=dict)
+    rows: dict[_Cell, Row] = field(default_factory=dict)
     last_run: str = ""
     is_current: bool = False
     dismissed: list[str] = field(default_factory=list)
     notice: str | None = None  # why its passes may be stale
+    choice: Choice = field(default_factory=dict)  # where its rows are only those with these options
 
     @property
     def versions(self) -> dict[str, str]:
@@ -59,6 +76,8 @@ class TargetBuild:
 
     def label(self, beside: Iterable["TargetBuild"]) -> str:
         """What sets this build apart from the others."""
+        if self.choice:
+            return _in_words(self.choice)
         others = list(beside)
         own = self.identity.label
         if not own or any(each.identity.label == own for each in others):
@@ -110,6 +129,17 @@ class Comparison:
         rate = _rate(faulty) if faulty else 1.0
         for cell in self.new.rows | self.old.rows:
             yield classify(self.old.rows.get(cell), self.new.rows.get(cell), rate)
+
+    @cached_property
+    def accuracy(self) -> Accuracy | None:
+        """Their mean gaps. Sides that share no bundle, such as two runtimes, meet in their source."""
+        old, new = self.old.rows, self.new.rows
+        if shared := old.keys() & new.keys():
+            return accuracy_of((old[cell], new[cell]) for cell in new if cell in shared)
+        by_source = defaultdict(list)
+        for cell, row in old.items():
+            by_source[cell[1:]].append(row)
+        return accuracy_of((before, row) for cell, row in new.items() if cell.source_id for before in by_source[cell[1:]])
 
     @property
     def notes(self) -> list[str]:
@@ -194,7 +224,9 @@ def builds(table: Table) -> list[TargetBuild]:
         )
         build.notice = table.notices.get(case.target) if build.is_current else None
         build.first_run, build.last_run = min(build.first_run, *started), max(build.last_run, *started)
-        build.rows[case.model_facts.bundle_id, case.prompt_ids, case.settings, entry.row.evidence] = entry.row
+        model = case.model_facts
+        cell = _Cell(model.bundle_id, model.source_id, case.conversation, case.settings, entry.row.evidence)
+        build.rows[cell] = entry.row
     for row in (row for row in table.rows if row.dismissed):
         for build in found.values():
             if row.target == build.target and all(
@@ -223,17 +255,84 @@ _CLOSENESS: tuple[Callable[[TargetBuild], Hashable], ...] = (
 
 def _listing(known: Sequence[TargetBuild]) -> str:
     lines = [f"\n  {each.target}: {', '.join(each.names)}" for each in known]
+    values = _option_values(known).items()
+    lines += [f"\n  {name}={' or '.join(sorted(map(shown_value, each)))}" for name, each in values]
     return "The ledger has:" + "".join(dict.fromkeys(lines)) if known else "Run the study first."
 
 
-def _named(known: Sequence[TargetBuild], name: str) -> list[TargetBuild]:
+def _matching(known: Sequence[TargetBuild], name: str) -> list[TargetBuild]:
     """By a whole version or a target's name; failing that, by a part, such as 1.0.0b2, or 9222 of b9222."""
     part = re.compile(rf"(?<![\w.])[bv]?{re.escape(name)}(?![\w.])", re.IGNORECASE)
     whole = [each for each in known if name in (each.target, *each.names)]
-    found = whole or [each for each in known if any(map(part.search, each.names))]
-    if not name or not found:
+    return (whole or [each for each in known if any(map(part.search, each.names))]) if name else []
+
+
+def _named(known: Sequence[TargetBuild], name: str) -> list[TargetBuild]:
+    if not (found := _matching(known, name)):
         raise NothingToCompare(f"Nothing ran on a build, compiler or runtime {name!r}. {_listing(known)}")
     return found
+
+
+def _option_values(known: Sequence[TargetBuild]) -> dict[str, list[OptionValue]]:
+    values = defaultdict(list)
+    for options in {cell.settings.options: None for build in known for cell in build.rows}:
+        for name, value in options.items():
+            values[name] += [value] * (value not in values[name])
+    return dict(sorted(values.items()))
+
+
+def _in_words(choice: Choice) -> str:
+    return ", ".join(f"{name}={_UNSET[0] if v is None else shown_value(v)}" for name, v in choice.items())
+
+
+def _value(word: str) -> OptionValue | None:
+    return None if word.lower() in _UNSET else typed_value(word)
+
+
+def _choices(known: Sequence[TargetBuild], words: Sequence[str]) -> list[Choice] | None:
+    """The options that two arguments stand for, or None if they name builds or targets.
+
+    Each is `NAME=VALUE,...`, `default`, or a bare value, which goes for every option that has taken it.
+    """
+    values = _option_values(known)
+    if not values or any(word in (each.target, *each.names) for each in known for word in words):
+        return None
+    bare = [_value(word) for word in words if "=" not in word and _value(word) is not None]
+    spelt = [
+        {name.strip().removeprefix("options."): _value(value.strip()) for name, _, value in pairs}
+        for pairs in ([each.partition("=") for each in word.split(",") if "=" in word] for word in words)
+    ]
+    names = sorted({name for each in spelt for name in each})
+    names = names or [name for name, taken in values.items() if bare and all(each in taken for each in bare)]
+    if not names or not set(names) <= values.keys():
+        return None
+    return [
+        {name: own.get(name) if "=" in word else _value(word) for name in names}
+        for word, own in zip(words, spelt, strict=True)
+    ]
+
+
+def _with_choice(build: TargetBuild, choice: Choice) -> TargetBuild:
+    """The build's rows that have these values, as cells without those options."""
+    rows = {}
+    for cell, row in build.rows.items():
+        options = cell.settings.options
+        if all(options.get(name) == value for name, value in choice.items()):
+            rest = Options({name: value for name, value in options.items() if name not in choice})
+            rows[cell._replace(settings=cell.settings.model_copy(update={"options": rest}))] = row
+    return replace(build, rows=rows, choice=choice)
+
+
+def _between_options(known: Sequence[TargetBuild], old: Choice, new: Choice) -> list[Comparison]:
+    """On each target, its latest build that ran a cell with both."""
+    pairs = [Comparison(_with_choice(build, old), _with_choice(build, new)) for build in known]
+    latest = {pair.new.target: pair for pair in pairs if pair.old.rows.keys() & pair.new.rows.keys()}
+    if old == new or not latest:
+        raise NothingToCompare(
+            f"No cell ran with {_in_words(old)} and, as another run, with {_in_words(new)}. Write `default` "
+            f"for an option that was not set. {_listing(known)}"
+        )
+    return list(latest.values())
 
 
 def _last_pair(
@@ -252,7 +351,10 @@ def _last_two(group: Sequence[TargetBuild]) -> Comparison | None:
 
 
 def compare(table: Table, old: str | None, new: str | None, target: str | None = None) -> list[Comparison]:
-    """With no names, each target's last two builds. With no `new`, `old` against what came last."""
+    """With no names, each target's last two builds.
+
+    With no `new`, a build is held against what came last, and an option's value against its default.
+    """
     # After a rollback the newest build is the one that the target has now, however long ago it first ran.
     everything = sorted(builds(table), key=lambda each: (each.is_current, each.last_run))
     known = [each for each in everything if target in (None, each.target)]
@@ -262,6 +364,8 @@ def compare(table: Table, old: str | None, new: str | None, target: str | None =
                 return pairs
         subject = "No target has" if target is None else f"The target {target!r} has not"
         raise NothingToCompare(f"{subject} run on two builds yet. {_listing(everything)}")
+    if choices := _choices(known, [old, new] if new else [_UNSET[0], old]):
+        return _between_options(known, *choices)
     olds = _named(known, old)
     news = _named(known, new) if new else [each for each in known if each not in olds]
     for closeness in _CLOSENESS:
@@ -280,9 +384,25 @@ def document(comparisons: Sequence[Comparison]) -> dict[str, Any]:
     for pair in comparisons:
         for cell in pair.cells():
             answer[cell.change].append(cell.document())
-    sides = [{"old": _side(pair.old), "new": _side(pair.new), "notes": pair.notes} for pair in comparisons]
+    sides = [
+        {
+            "old": _side(pair.old),
+            "new": _side(pair.new),
+            "notes": pair.notes,
+            "accuracy": pair.accuracy and pair.accuracy.document(),
+        }
+        for pair in comparisons
+    ]
     return {"compared": sides, **answer}
 
 
-def _side(build: TargetBuild) -> dict[str, str]:
-    return {"target": build.target, **build.identity.columns}
+def is_regression(comparisons: Sequence[Comparison]) -> bool:
+    """Whether a cell shows a new fault, or the prompts together are worse."""
+    return any(
+        (pair.accuracy and pair.accuracy.verdict == "worse") or any(each.change == "regressed" for each in pair.cells())
+        for pair in comparisons
+    )
+
+
+def _side(build: TargetBuild) -> dict[str, Any]:
+    return {"target": build.target, **build.identity.columns} | ({"options": build.choice} if build.choice else {})

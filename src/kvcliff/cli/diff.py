@@ -9,10 +9,10 @@ from kvcliff.pipeline.study import Study
 
 
 def command(
-    old: Annotated[str | None, typer.Argument(help="An OS build, compiler, runtime or target.")] = None,
+    old: Annotated[str | None, typer.Argument(help="An OS build, compiler, runtime, target or OPTION=VALUE.")] = None,
     new: Annotated[str | None, typer.Argument(help="Another one. By default the latest.")] = None,
     target: Annotated[str | None, typer.Option(help="Compare only this target's builds.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show what changed between two builds, by default the last two. Exits 1 on a regression."""
+    """Compare two builds (by default the last two), targets or option values. Exits 1 on a regression."""
     finish(Study().diff(old, new, target=target), as_json)
