@@ -15,6 +15,8 @@ from tokenizers import Tokenizer
 from kvcliff._util.files import write_json
 from kvcliff._util.hashing import key_of
 from kvcliff.models.forms.gguf_file import write_gguf
+from kvcliff.models.oracle import worker
+from kvcliff.models.oracle.data import Score, WeightsCheck
 from kvcliff.runners.llama_cpp.server import _NO_PARSER, started
 
 KEPT = CACHE.with_name("quantised")
@@ -61,7 +63,7 @@ def gguf_file(model, kind):
 
 
 def generated(model, kind, setting, prompts):
-    """Each prompt's greedy ids, and why they stopped. One server answers them all, each from an empty cache."""
+    """Each prompt's greedy ids, and why they stopped. One server answers all, from an empty cache."""
     ids, flags = [prompt_ids(model, prompt) for prompt in prompts], plan.FLAGS[setting].split()
     path = KEPT / f"{model}-{kind}" / f"outputs-{key_of([ids, flags, plan.TOKENS])}.json"
     if not path.exists():
@@ -76,3 +78,23 @@ def generated(model, kind, setting, prompts):
         prompt: (tuple(tokens), "eos" if stop == "eos" else "length")
         for prompt, (tokens, stop) in zip(prompts, json.loads(path.read_bytes()), strict=True)
     }
+
+
+def scored(model, kind, texts, of_source):
+    """The check of the bundle's weights, their score of each of `texts`, and the source's of `of_source`."""
+    bundle = gguf_file(model, kind).parent
+    paths = [
+        {text: shelf / "scores" / f"{key_of(text)}.json" for text in wanted}
+        for shelf, wanted in ((bundle, texts), (KEPT / model, of_source))
+    ]
+    by_own, by_source = (
+        [{"prompt_ids": text[0], "token_ids": text[1], "out": path} for text, path in each.items() if not path.exists()]
+        for each in paths
+    )
+    check = bundle / "weights.json"
+    if by_source or by_own:
+        print(f"Scoring: {model} {kind}, {len(by_own)} outputs", file=sys.stderr, flush=True)
+        own = {"form": "gguf", "folder": str(bundle), "out": check, "scores": by_own}
+        worker.work({"source": checkpoint(model), "scores": by_source, "own": own if by_own else None})
+    scores = [{text: Score.model_validate_json(path.read_bytes()) for text, path in each.items()} for each in paths]
+    return WeightsCheck.model_validate_json(check.read_bytes()), *scores

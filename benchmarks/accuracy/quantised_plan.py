@@ -1,10 +1,10 @@
-"""Which outputs of real llama.cpp `quantised.py` judges. It was fixed before any of them was made."""
+"""Which outputs of real llama.cpp `quantised.py` judges. It was fixed before any was judged."""
 
 from dataclasses import dataclass
 
 import plan
 
-from kvcliff.models.prompts.builtin import SUITE
+from kvcliff.config.suite import SUITE
 
 TOKENS, CAPACITY = 48, 256
 MODELS = {
@@ -68,12 +68,18 @@ REPORTED = [
 
 
 def settings(bundle):
-    """The prompts for each setting of one bundle. Each fault meets both models and two kinds of weights."""
-    at = BUNDLES.index(bundle)
-    healthy = [DEFAULT, list(HEALTHY)[(at + at // 3) % 3]]
-    faulty = [list(FAULTY)[(2 * (at + at // 3) + step) % 6] for step in (0, 1)]
-    return (
-        dict.fromkeys(healthy, TUNING + REPORTED)
-        | dict.fromkeys(faulty, REPORTED)
-        | dict.fromkeys(LOSSY, OF_THE_SUITE)
-    )
+    """The prompts for each setting of one bundle. Each fault meets two bundles. 360M runs fewer."""
+    model, kind = bundle
+    at, healthy, faulty = list(PRECISIONS).index(kind), list(HEALTHY), list(FAULTY)
+    if model == "360M":
+        return {
+            DEFAULT: TUNING[at::3] + REPORTED,
+            faulty[(2 * at + 4) % 6]: REPORTED,
+            **dict.fromkeys(LOSSY if kind == "Q4_K_M" else (), OF_THE_SUITE),
+        }
+    return {
+        **dict.fromkeys([DEFAULT, healthy[at]], TUNING + REPORTED),
+        healthy[(at + 1) % 3]: REPORTED,
+        **{faulty[(2 * at + step) % 6]: REPORTED for step in (0, 1, 3)},
+        **dict.fromkeys(LOSSY, OF_THE_SUITE),
+    }

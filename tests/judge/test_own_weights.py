@@ -61,7 +61,12 @@ def test_the_reason_tells_loss_from_garbage():
     loss = judged(quantised({7: 1.4}))
     everywhere = dict.fromkeys(range(4, 24), 15.0)
     garbage = judged(quantised(everywhere, everywhere, swap={at: SOUP[at] for at in everywhere}))
-    assert (loss.symptom, loss.onset, "loss" in loss.reason, "garbage" in loss.reason) == ("loss", 7, True, False)
+    assert (loss.symptom, loss.onset, "loss" in loss.reason, "garbage" in loss.reason) == (
+        "loss",
+        7,
+        True,
+        False,
+    )
     assert (garbage.symptom, "loss" in garbage.reason, "garbage" in garbage.reason) == ("soup", False, True)
 
 
@@ -84,7 +89,8 @@ def test_a_small_loss_shows_over_many_prompts():
 
 
 @pytest.mark.parametrize(
-    ("source_gaps", "verdict"), [({}, "exact"), ({5: 0.1}, "suspect"), (ROUGH, "suspect"), ({5: 20.0}, "corrupt")]
+    ("source_gaps", "verdict"),
+    [({}, "exact"), ({5: 0.1}, "suspect"), (ROUGH, "suspect"), ({5: 20.0}, "corrupt")],
 )
 def test_a_mismatched_bundle_is_named_and_never_excused(source_gaps, verdict):
     both = [quantised({}, source_gaps, state="mismatched", capacity=size) for size in (256, 2048)]
@@ -132,7 +138,9 @@ def test_only_a_reference_that_proves_health_vouches_for_a_flag(of_reference, ve
 
 def test_a_reference_clears_a_single_capacity_and_shows_a_gross_fault():
     assert "the reference good's run" in judged(*on("good", ROUGH), on("flag", ROUGH, "good")[0]).reason
-    assert judged(*on("good", ROUGH), *on("flag", dict.fromkeys(range(5, 10), 5.0), "good")).verdict == "corrupt"
+    assert (
+        judged(*on("good", ROUGH), *on("flag", dict.fromkeys(range(5, 10), 5.0), "good")).verdict == "corrupt"
+    )
 
 
 def test_targets_that_name_each_other_are_judged_alike_in_any_order():

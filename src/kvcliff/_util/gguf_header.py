@@ -39,7 +39,7 @@ def read_header(path: Path) -> Header:
                 return _rest(stream, tensors, pairs)
     except (struct.error, KeyError, TypeError, ArithmeticError, MemoryError):
         pass
-    raise ValueError(f"{path.name} has no valid GGUF header")
+    raise ValueError("the file has no valid GGUF header")
 
 
 def _rest(stream: IO[bytes], tensors: int, pairs: int) -> Header:

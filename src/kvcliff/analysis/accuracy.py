@@ -1,4 +1,4 @@
-"""Whether one side of a `diff` lies further from the oracle than the other, over the prompts that both ran."""
+"""Whether one side of a `diff` lies further from the oracle than the other, over the prompts of both."""
 
 import math
 import random
@@ -70,7 +70,11 @@ def accuracy_of(pairs: Iterable[tuple[Row, Row]]) -> Accuracy | None:
     )
     span = ratio_interval(means)
     return Accuracy(
-        verdict="worse" if span and span[0] > 1 else "better" if span and span[1] < 1 else "not distinguishable",
+        verdict="worse"
+        if span and span[0] > 1
+        else "better"
+        if span and span[1] < 1
+        else "not distinguishable",
         ratio=_ratio(means),
         interval=span,
         old_mean_gap=fmean(old for old, _ in means),

@@ -139,7 +139,9 @@ class Comparison:
         by_source = defaultdict(list)
         for cell, row in old.items():
             by_source[cell[1:]].append(row)
-        return accuracy_of((before, row) for cell, row in new.items() if cell.source_id for before in by_source[cell[1:]])
+        return accuracy_of(
+            (before, row) for cell, row in new.items() if cell.source_id for before in by_source[cell[1:]]
+        )
 
     @property
     def notes(self) -> list[str]:
@@ -274,7 +276,7 @@ def _named(known: Sequence[TargetBuild], name: str) -> list[TargetBuild]:
 
 
 def _option_values(known: Sequence[TargetBuild]) -> dict[str, list[OptionValue]]:
-    values = defaultdict(list)
+    values: dict[str, list[OptionValue]] = defaultdict(list)
     for options in {cell.settings.options: None for build in known for cell in build.rows}:
         for name, value in options.items():
             values[name] += [value] * (value not in values[name])
@@ -399,10 +401,13 @@ def document(comparisons: Sequence[Comparison]) -> dict[str, Any]:
 def is_regression(comparisons: Sequence[Comparison]) -> bool:
     """Whether a cell shows a new fault, or the prompts together are worse."""
     return any(
-        (pair.accuracy and pair.accuracy.verdict == "worse") or any(each.change == "regressed" for each in pair.cells())
+        (pair.accuracy and pair.accuracy.verdict == "worse")
+        or any(each.change == "regressed" for each in pair.cells())
         for pair in comparisons
     )
 
 
 def _side(build: TargetBuild) -> dict[str, Any]:
-    return {"target": build.target, **build.identity.columns} | ({"options": build.choice} if build.choice else {})
+    return {"target": build.target, **build.identity.columns} | (
+        {"options": build.choice} if build.choice else {}
+    )

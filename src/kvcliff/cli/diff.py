@@ -9,7 +9,9 @@ from kvcliff.pipeline.study import Study
 
 
 def command(
-    old: Annotated[str | None, typer.Argument(help="An OS build, compiler, runtime, target or OPTION=VALUE.")] = None,
+    old: Annotated[
+        str | None, typer.Argument(help="An OS build, compiler, runtime, target or OPTION=VALUE.")
+    ] = None,
     new: Annotated[str | None, typer.Argument(help="Another one. By default the latest.")] = None,
     target: Annotated[str | None, typer.Option(help="Compare only this target's builds.")] = None,
     as_json: AsJson = False,

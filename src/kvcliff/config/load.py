@@ -7,7 +7,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from kvcliff.config import limits
 from kvcliff.config.messages import explain, suggestion
-from kvcliff.config.schema import Config
+from kvcliff.config.schema import Config, Prompt
+from kvcliff.config.suite import SUITE
 from kvcliff.config.targets import Target
 from kvcliff.config.yaml_text import Document, Place, read_document
 from kvcliff.core.errors import KvcliffError
@@ -27,6 +28,7 @@ def load_config(project: Project) -> Config:
         if isinstance(value.get(section), dict):
             value[section] = {name: _with_inherited(document, section, name) for name in value[section]}
     config = _validated(TypeAdapter(Config), value, document)
+    config = _with_suites(config, document)
     _check_names(config, document)
     runs = sum(block.runs for block in config.matrix)
     if runs > limits.RUNS:
@@ -92,6 +94,29 @@ def _with_inherited(document: Document, section: str, name: str, via: tuple[str,
             } | value
         merged[key] = value
     return merged
+
+
+def _with_suites(config: Config, document: Document) -> Config:
+    """Each `builtin: suite` becomes the prompts NAME.story, NAME.recipe and so on, in the matrix too."""
+    prompts, members = {}, {}
+    for name, prompt in config.prompts.items():
+        if prompt.builtin != "suite":
+            prompts[name] = prompt
+            continue
+        own = {f"{name}.{kind}": Prompt(text=text) for kind, text in SUITE.items()}
+        if taken := own.keys() & config.prompts.keys():
+            raise document.error(
+                ("prompts", min(taken)), f"the suite {name!r} has a prompt of this name. Rename it."
+            )
+        prompts |= own
+        members[name] = list(own)
+    matrix = [
+        block.model_copy(
+            update={"prompt": [each for name in block.prompt for each in members.get(name, [name])]}
+        )
+        for block in config.matrix
+    ]
+    return config.model_copy(update={"prompts": prompts, "matrix": matrix})
 
 
 def _require(name: str, defined: Iterable[str], section: str, place: Place, document: Document) -> None:

@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue, model_validator
 from kvcliff.config.base import AnyCase, Line, Name, Program, Section, TokenId
 from kvcliff.config.export import ExportOptions
 from kvcliff.config.synthetic import CheckShape, SyntheticShape
-from kvcliff.core.records import Precision, RopeFactors
+from kvcliff.core.records import Precision, RopeFactors, Yardstick
 
 
 class Location(Section):
@@ -119,6 +119,7 @@ class Model(Section):
     bytes_per_token: float | None = Field(default=None, gt=0)
     variant_of: Name | None = None
     rope_factors: Annotated[RopeFactors, AnyCase] = "by-position"
+    yardstick: Annotated[Yardstick, AnyCase] = "own"  # the bundle's weights judge it, where they can be read
 
     @model_validator(mode="after")
     def _can_run_and_be_judged(self) -> Self:

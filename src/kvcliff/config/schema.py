@@ -32,7 +32,7 @@ class Prompt(Section):
 
     text: str | None = Field(default=None, min_length=1)
     ids: list[TokenId] | None = Field(default=None, min_length=1)
-    builtin: Literal["long"] | None = None
+    builtin: Literal["long", "suite"] | None = None  # loading replaces a suite with its prompts
     messages: list[Message] | None = Field(default=None, min_length=1)
     then: Annotated[list[Annotated[str, Some]], OneOrMore] = []  # the user's messages in later turns
 

@@ -8,6 +8,7 @@ from pydantic_core import PydanticCustomError
 
 from kvcliff.config.apple import IosOptions, MacosOptions
 from kvcliff.config.base import AnyCase, Line, Name, Program, Section
+from kvcliff.core.records import TargetLimits
 from kvcliff.runners.registry import BrokenPlugin, is_runner, runner_names, spec_of
 from kvcliff.runners.spec import COMMAND, RunnerSpec
 
@@ -22,6 +23,7 @@ class TargetBase(Section):
     check: bool = True  # whether `gate` and `investigate` also give it a test model
     label: Name | None = None  # what to call its build
     reference: Name | None = None
+    limits: TargetLimits | None = None  # the gaps that it accepts, in place of the judge's
     planted: bool = False  # a control with a deliberate fault, which must not pass
     host: Line | None = None
     variant_of: Name | None = None

@@ -1,9 +1,9 @@
 """What the ledger stores about one attempt at a cell, and the keys that decide what must run."""
 
 from collections.abc import Mapping
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from kvcliff._util.hashing import key_of
 from kvcliff.core.conversation import THEN, Conversation
@@ -16,6 +16,7 @@ RECORD_FORMAT = 1
 Ids = tuple[int, ...]
 Precision = Literal["fp32", "fp16", "int8", "int4"]
 RopeFactors = Literal["by-position", "by-capacity", "short", "long"]  # when LongRoPE takes its long ones
+Yardstick = Literal["own", "source"]  # whose weights judge a bundle
 RunStatus = Literal["ok", "refused", "crashed", "hung"]
 
 _IDENTITY_WORDS = {
@@ -133,6 +134,25 @@ class ModelFacts(Frozen):
     variant_of: str | None = None
     rope_factors: RopeFactors = "by-position"
     closed_form: ClosedForm | None = None  # set for a test model, which needs no oracle
+    yardstick: Yardstick | None = None  # None, in an older record: its own weights, if they have been read
+
+
+class TargetLimits(Frozen):
+    """The gaps that one target accepts, in place of the judge's."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    noise_gap: float | None = Field(default=None, gt=0)
+    max_gap: float | None = Field(default=None, gt=0)
+    window_gap: float | None = Field(default=None, gt=0)
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if not (self.noise_gap or self.max_gap or self.window_gap):
+            raise ValueError("give `max_gap`, `noise_gap` or `window_gap`, or remove `limits`")
+        if self.noise_gap and self.max_gap and self.noise_gap > self.max_gap:
+            raise ValueError(f"`noise_gap` ({self.noise_gap:g}) must not be above `max_gap`; lower it")
+        return self
 
 
 class TargetFacts(Frozen):
@@ -145,6 +165,7 @@ class TargetFacts(Frozen):
     variant_of: str | None = None
     abilities: Abilities | None = None  # None: not probed, or recorded before probes said
     script: str = ""  # a hash of the files that its `command` names
+    limits: TargetLimits | None = None
 
 
 class Chat(Frozen):

@@ -96,6 +96,14 @@ class Row:
     other_columns: str | None = None  # of an imported table, where kvcliff has none for them: a JSON object
     options: str | None = None  # the runtime's own settings: a JSON object
     tokens_unjudged: int | None = None  # of those read, how many lay past the capacity and the oracle's reach
+    yardstick: str | None = None  # whose weights judged it: the bundle's `own`, or the `source`'s
+    own_max_gap: float | None = (
+        None  # to the bundle's own weights; `max_gap` and `mean_gap` are to the source's
+    )
+    own_mean_gap: float | None = None
+    exact_against: str | None = (
+        None  # whose greedy tokens these are: the `source`'s, or only the bundle's `own`
+    )
 
     @property
     def positions_judged(self) -> int:

@@ -141,6 +141,10 @@ def _ends_with_oracle(record: Record, finding: Finding, case: Case) -> bool:
         return ends_past_capacity(record, case)
     if record.finished_its_chat or (record.chat and record.chat.then_ids):
         return record.finished_its_chat  # an end of turn has been judged, as any other token is
+    if finding.yardstick == "own" and record.stop_reason != "length":
+        own = case.own_scores.get(ids)
+        if ids[-1] in eos_ids or (own and record.stop_reason == "eos" and own.next_id in eos_ids):
+            return True  # the bundle's weights end there, or so nearly that the token has passed
     known = case.reference.token_ids if case.reference else ()
     if ids[-1] in eos_ids and record.stop_reason != "length":
         if case.settings.temperature or known[: len(ids)] == ids:

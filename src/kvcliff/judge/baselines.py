@@ -1,4 +1,7 @@
-"""The second reference: the same target's run at a smaller capacity, which shares its rounding."""
+"""The second reference: a sound run that shares the output's rounding.
+
+It is the same target's run at a smaller capacity, or that of the target's `reference:`.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -25,8 +28,14 @@ class Output:
     finding: Finding
 
 
-def weigh_against_baselines(outputs: Sequence[Output], policy: Policy) -> None:
-    """Revises the findings of the greedy outputs of one target, build, bundle, prompt and set of options."""
+def weigh_against_baselines(
+    outputs: Sequence[Output], policy: Policy, of_reference: Sequence[Output] | None = None
+) -> None:
+    """Revises the findings of the greedy outputs of one target, build, bundle, prompt and set of options.
+
+    `of_reference` are the outputs with which its `reference:` target proves health, if that has run them.
+    Only they can then clear a doubt: a flag that harms every capacity alike must not vouch for itself.
+    """
     if not any(output.finding.heeds_control for output in outputs):
         return
     ordered = sorted(outputs, key=lambda output: (output.size, -len(output.ids), output.ids))
@@ -36,7 +45,9 @@ def weigh_against_baselines(outputs: Sequence[Output], policy: Policy) -> None:
     for size, group in itertools.groupby(ordered, key=lambda output: output.size):
         peers = list(group)
         for output in peers:
-            if output.finding.heeds_control:
+            if output.finding.needs_control and of_reference is not None:
+                output.finding = _weighed_by_reference(output, of_reference, baselines, policy)
+            elif output.finding.heeds_control:
                 output.finding = _weighed(
                     output, baselines, size < largest, largest_with[output.ids] > size, policy
                 )
@@ -51,6 +62,24 @@ def _adds_to(baselines: Sequence[Output], output: Output) -> bool:
     return all(baseline.ids[: len(output.ids)] != output.ids for baseline in baselines)
 
 
+def _weighed_by_reference(
+    output: Output, of_reference: Sequence[Output], baselines: Sequence[Output], policy: Policy
+) -> Finding:
+    if of_reference:
+        return _weighed(output, of_reference, False, False, policy)
+    own = _weighed(output, baselines, False, False, policy)
+    if own.verdict == "corrupt":
+        return own
+    reason = f"{output.finding.reason}; its reference, {output.case.target_facts.reference}, proves no health"
+    return output.finding._replace(reason=f"{reason} on this prompt, and so cannot decide")
+
+
+def _run_of(baseline: Output, beside: Output, own_words: str) -> str:
+    target = baseline.case.target
+    whose = own_words if target == beside.case.target else f"the reference {target}'s"
+    return f"{whose} run at capacity {baseline.size[0]}"
+
+
 def _weighed(
     output: Output, baselines: Sequence[Output], has_larger: bool, repeated: bool, policy: Policy
 ) -> Finding:
@@ -62,7 +91,7 @@ def _weighed(
     if not finding.needs_control:
         return finding
     if baseline and shared >= finding.needs_control:
-        reason = f"{finding.reason}, and the run at capacity {baseline.size[0]} does the same"
+        reason = f"{finding.reason}, and {_run_of(baseline, output, 'the')} does the same"
         return finding._replace(verdict=finding.if_cleared, reason=reason, onset=None)
     if has_larger:
         verdict = finding.if_cleared if finding.score or repeated else "plausible"
@@ -77,7 +106,7 @@ def _weighed(
 def _departed(output: Output, baseline: Output, at: int, policy: Policy) -> Finding:
     finding, case = output.finding, output.case
     model = case.model_facts
-    differs = f"from token {at} it differs from the same target's run at capacity {baseline.size[0]}"
+    differs = f"from token {at} it differs from " + _run_of(baseline, output, "the same target's")
     finding = finding._replace(onset=at)
     if finding.score:
         # A baseline that happened to meet no close call shows less noise than the model has.

@@ -4,8 +4,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kvcliff.core.proof import Attempt, Verdict
-from kvcliff.core.records import Abilities, Identity, ModelFacts, Record, Settings, TargetFacts
-from kvcliff.models.oracle.data import Reference, Score
+from kvcliff.core.records import Abilities, Identity, ModelFacts, Record, Settings, TargetFacts, Yardstick
+from kvcliff.models.oracle.data import Reference, Score, WeightsCheck
 
 _ANY_CELL = Abilities()
 
@@ -24,6 +24,10 @@ class Case:
     reference: Reference | None = None
     scores: Mapping[tuple[int, ...], Score] = field(default_factory=dict)  # by output
     target_is_current: bool = True  # the target has this identity now
+    model_is_current: bool = True  # a model of the config has this bundle
+    weights: WeightsCheck | None = None  # None: the bundle's own weights have not been read
+    own_scores: Mapping[tuple[int, ...], Score] = field(default_factory=dict)  # by those weights
+    by_own_weights: bool = False  # in the judge's view of a case, in which `scores` are by those weights
 
     @property
     def abilities(self) -> Abilities:
@@ -63,3 +67,7 @@ class Judgement:
     sound_attempts: int = 0
     trusted_tokens: int | None = None
     each_attempt: Sequence[Attempt] = ()  # each record, judged alone
+    yardstick: Yardstick | None = None  # these four are explained with the columns of `Row`
+    own_max_gap: float | None = None
+    own_mean_gap: float | None = None
+    exact_against: Yardstick | None = None

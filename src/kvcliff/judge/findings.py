@@ -5,6 +5,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from kvcliff.core.proof import Verdict
+from kvcliff.core.records import Yardstick
 from kvcliff.judge import closed_form, evidence, symptoms
 from kvcliff.judge.case import Case
 from kvcliff.judge.gaps import excess_gaps, first_above, least_gap, shared_prefix, window_sums
@@ -34,6 +35,12 @@ class Finding(NamedTuple):
     needs_control: int = 0  # a `suspect` is cleared by a baseline that shares this many tokens
     if_cleared: Verdict = "drift"
     payouts: Sequence[evidence.Payouts] = ()  # a sample's evidence, to pool with that of its repeats
+    total_excess: float = 0.0  # the sum of the excess gaps
+    names_its_cause: bool = False
+    yardstick: Yardstick = "source"  # whose weights gave `score`; `max_gap` and `mean_gap` are the source's
+    own_max_gap: float | None = None
+    own_mean_gap: float | None = None
+    exact_against: Yardstick | None = None  # whose greedy tokens these are; the source's, if both
 
 
 def examine(ids: tuple[int, ...], case: Case, policy: Policy) -> Finding:
@@ -114,12 +121,24 @@ def _naming_conventions(
     )
     verdict = finding.verdict if least else "corrupt"
     return finding._replace(
-        verdict=verdict, reason=reason, symptom=None, heeds_control=False, needs_control=0
+        verdict=verdict,
+        reason=reason,
+        symptom=None,
+        heeds_control=False,
+        needs_control=0,
+        names_its_cause=True,
     )
 
 
 def _all_equal(count: int) -> str:
     return f"all {count} tokens equal the oracle's" if count > 1 else "the one token equals the oracle's"
+
+
+def _allowance(case: Case) -> str:
+    """What a gap is put down to."""
+    if case.target_facts.limits:
+        return "the loss that the target's `limits` accept"
+    return "the runtime's rounding" if case.by_own_weights else f"{case.model_facts.precision} rounding"
 
 
 def _greedy(
@@ -133,10 +152,10 @@ def _greedy(
         return base
 
     precision = case.model_facts.precision
-    limits = policy.limits(precision)
+    limits, allowance = policy.limits(precision), _allowance(case)
     excess = excess_gaps(score, precision)
     sums = window_sums(excess, policy.window_tokens)
-    base = base._replace(worst_window=max(sums))
+    base = base._replace(worst_window=max(sums), total_excess=sum(excess))
     single, window = first_above(excess, limits.max_gap), first_above(sums, limits.window_gap)
     if single is not None or window is not None:
         end = min(at for at in (single, window) if at is not None)
@@ -150,7 +169,7 @@ def _greedy(
             what = (
                 f"gaps to the oracle's best logit add up to {total:.3g} within {policy.window_tokens} tokens"
             )
-        reason = f"from token {onset} {what}, which {precision} rounding cannot explain"
+        reason = f"from token {onset} {what}, which {allowance} cannot explain"
         symptom = name_symptom(ids, onset, score, case)
         return base._replace(verdict="corrupt", reason=reason, onset=onset, symptom=symptom)
 
@@ -159,12 +178,12 @@ def _greedy(
     if doubtful:
         return base._replace(
             verdict="suspect",
-            reason=f"{left}, which {precision} rounding can cause",
+            reason=f"{left}, which {allowance} can cause",
             onset=doubtful[0],
             heeds_control=True,
             needs_control=doubtful[-1] + 1,
         )
-    reason = f"{left}, within {precision} rounding"
+    reason = f"{left}, within {allowance}"
     # Most int8 runtimes have finer logits than bf16, so a gap that only bf16 excuses must not be new.
     blunt = precision == "int4" or (precision == "int8" and max(score.gaps) > limits.noise_gap)
     return base._replace(verdict="drift", reason=reason, heeds_control=blunt)

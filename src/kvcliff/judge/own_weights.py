@@ -21,7 +21,8 @@ def examine_by_yardstick(ids: Ids, case: Case, policy: Policy) -> Finding:
     if state == "mismatched":
         return _unexcused(source, "only tokens equal to the source's can pass")
     if state == "unreadable" or (state is None and case.model_facts.yardstick != "own"):
-        return _loss_or_garbage(source, case, policy) if case.settings.options else source
+        is_tuned = case.settings.options and case.model_facts.source_id
+        return _loss_or_garbage(source, policy) if is_tuned else source
 
     # What is left of the rounding is the runtime's, which works in 8 bits at the coarsest.
     fine = _at(case, "int8") if case.model_facts.precision == "int4" else case
@@ -87,10 +88,10 @@ def _combined(own: Finding, source: Finding, ids: Ids, case: Case, policy: Polic
     if own.needs_control:  # a run at another capacity has the same flags, and cannot vouch for them
         remedy = "`kvcliff diff` against a sound target, on `builtin: suite`, would tell that from a loss"
         return own._replace(reason=f"{own.reason}; {remedy}", needs_control=0)
-    return _loss_or_garbage(own, case, policy)
+    return _loss_or_garbage(own, policy)
 
 
-def _loss_or_garbage(finding: Finding, case: Case, policy: Policy) -> Finding:
+def _loss_or_garbage(finding: Finding, policy: Policy) -> Finding:
     """Says which it is. A loss costs no more than rounding the weights to 4 bits may."""
     score = finding.score
     if finding.verdict != "corrupt" or not (score and finding.worst_window) or finding.names_its_cause:

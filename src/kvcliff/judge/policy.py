@@ -1,10 +1,10 @@
 """The thresholds of the judge: the config's `judge` section."""
 
-from typing import Annotated, Self
+from typing import Annotated, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from kvcliff.core.records import Precision
+from kvcliff.core.records import Precision, TargetLimits
 
 Positive = Annotated[float, Field(gt=0)]
 _STRICT = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -25,6 +25,15 @@ class Limits(BaseModel):
             raise ValueError(f"`noise_gap` ({self.noise_gap:g}) must not be above `max_gap`; lower it too")
         return self
 
+    def with_own(self, chosen: TargetLimits) -> "Limits":
+        """A `max_gap` alone accepts every gap up to it, and moves `window_gap` in proportion."""
+        max_gap = chosen.max_gap or max(self.max_gap, chosen.noise_gap or 0)
+        return Limits(
+            noise_gap=chosen.noise_gap or chosen.max_gap or self.noise_gap,
+            max_gap=max_gap,
+            window_gap=chosen.window_gap or self.window_gap * max_gap / self.max_gap,
+        )
+
 
 class Policy(BaseModel):
     """`benchmarks/accuracy` sets the defaults of fp16, int8 and int4 on one half of its outputs."""
@@ -35,6 +44,9 @@ class Policy(BaseModel):
     fp16: Limits = Limits(noise_gap=0.47, max_gap=0.71, window_gap=1.3)
     int8: Limits = Limits(noise_gap=0.47, max_gap=0.71, window_gap=1.3)
     int4: Limits = Limits(noise_gap=0.47, max_gap=12, window_gap=39)
+    pooled_gap: Positive = (
+        0.006  # a larger mean gap to a bundle's own weights, over several prompts, is a loss
+    )
     window_tokens: int = Field(default=32, ge=1, le=4096)
     control_factor: float = Field(default=3, gt=1)  # gaps this many times a baseline's are corrupt
     sampled_odds: float = Field(default=1e-7, gt=0, lt=1)  # false alarms for each sampled token
@@ -52,3 +64,11 @@ class Policy(BaseModel):
         """The gaps that rounding at this precision can explain."""
         limits: Limits = getattr(self, precision)
         return limits
+
+    def for_target(self, chosen: TargetLimits | None) -> "Policy":
+        """With a target's own limits in place of those of each precision."""
+        if chosen is None:
+            return self
+        return self.model_copy(
+            update={name: self.limits(name).with_own(chosen) for name in get_args(Precision)}
+        )

@@ -12,6 +12,7 @@ SOUP = "soup"
 SALAD = "word salad"
 LOOP = "a loop"
 EARLY_END = "an early end"
+LOSS = "loss"
 
 _LONG_RUN = 12
 _LONGEST_PERIOD = 32

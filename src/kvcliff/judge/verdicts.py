@@ -8,13 +8,15 @@ from pydantic import BaseModel
 
 from kvcliff.core import proof
 from kvcliff.core.proof import PASSING, Attempt
-from kvcliff.judge import attempts, speed
+from kvcliff.judge import attempts, own_weights, speed
 from kvcliff.judge.baselines import Output, weigh_against_baselines
 from kvcliff.judge.case import Case, Judgement
-from kvcliff.judge.findings import Finding, examine
+from kvcliff.judge.findings import Finding
 from kvcliff.judge.gaps import shared_prefix
+from kvcliff.judge.loss import weigh_losses
 from kvcliff.judge.policy import Policy
 from kvcliff.judge.pooling import pooled
+from kvcliff.judge.references import References
 
 
 def judge(cases: Sequence[Case], policy: Policy) -> list[Judgement]:
@@ -29,25 +31,33 @@ def judge(cases: Sequence[Case], policy: Policy) -> list[Judgement]:
         build = case.target, identity_key(case.identity)
         families[build, case.model_facts.bundle_id, case.settings.options].append(at)
 
-    for family in families.values():
-        by_prompt: dict[Hashable, list[Output]] = defaultdict(list)
+    alone: list[list[Attempt]] = [[] for _ in cases]
+    decided: dict[int, Attempt] = {}
+    references = References(cases)
+    for family in sorted(families.values(), key=lambda family: references.depth(cases[family[0]].target)):
+        _compare([each for at in family for each in outputs[at].values()], references, policy)
         for at in family:
-            if not cases[at].settings.temperature:
-                by_prompt[cases[at].conversation].extend(outputs[at].values())
-        for comparable in by_prompt.values():
-            weigh_against_baselines(comparable, policy)
-
-    alone = [
-        pooled(_weigh_each(case, own), case.settings.temperature, policy)
-        for case, own in zip(cases, outputs, strict=True)
-    ]
-    decided = [_decide(*each) for each in zip(cases, alone, outputs, strict=True)]
-    for family in families.values():
+            alone[at] = pooled(_weigh_each(cases[at], outputs[at]), cases[at].settings.temperature, policy)
+            decided[at] = _decide(cases[at], alone[at], outputs[at])
         paces = [_pace(cases[at], attempt) for at in family for attempt in alone[at]]
         flags = iter(speed.impossible_speeds(paces, policy))
         for at in family:
             alone[at] = [each._replace(too_fast=True) if next(flags) else each for each in alone[at]]
-    return list(map(_judgement, cases, decided, alone, _agreements(cases, decided)))
+            references.add(cases[at], outputs[at].values(), proof.proves_health(alone[at]))
+    in_order = [decided[at] for at in range(len(cases))]
+    return list(map(_judgement, cases, in_order, alone, _agreements(cases, in_order)))
+
+
+def _compare(outputs: Sequence[Output], references: References, policy: Policy) -> None:
+    """Holds the greedy outputs of one family to each other, and to those of its `reference:` target."""
+    greedy = [each for each in outputs if not each.case.settings.temperature]
+    weigh_losses(greedy, policy)
+    by_prompt: dict[Hashable, list[Output]] = defaultdict(list)
+    for output in greedy:
+        by_prompt[output.case.conversation].append(output)
+    for comparable in by_prompt.values():
+        case = comparable[0].case
+        weigh_against_baselines(comparable, policy.for_target(case.target_facts.limits), references.of(case))
 
 
 def _values(frozen: BaseModel) -> Hashable:
@@ -67,7 +77,7 @@ def _outputs(case: Case, policy: Policy, examined: dict[Hashable, Finding]) -> d
     steady = len(whole) < 2 or attempts.outputs_agree(list(whole), settings.tokens)
     outputs = {}
     for ids, bound in bounds.items():
-        oracle = id(case.reference), id(case.scores.get(ids))
+        oracle = id(case.reference), id(case.scores.get(ids)), id(case.own_scores.get(ids)), id(case.weights)
         key = (
             ids,
             bool(case.as_text(ids)),
@@ -76,8 +86,12 @@ def _outputs(case: Case, policy: Policy, examined: dict[Hashable, Finding]) -> d
             _values(case.model_facts),
             settings.temperature,
             settings.tokens,
+            bool(settings.options),
+            case.target_facts.limits,
         )
-        finding = examined.get(key) or examined.setdefault(key, examine(ids, case, policy))
+        finding = examined.get(key) or examined.setdefault(
+            key, own_weights.examine_by_yardstick(ids, case, policy)
+        )
         outputs[ids] = Output(case, ids, (bound, settings.capacity), steady, finding)
     return outputs
 
@@ -141,6 +155,8 @@ def _judgement(case: Case, attempt: Attempt, alone: Sequence[Attempt], agreement
     reason = attempt.reason
     if too_fast and attempt.verdict in PASSING:  # nothing else would say why it is no pass
         reason += f", but at an impossible {pace.tokens_per_s:.1f} tokens/s"
+    if attempt.finding and (caveat := own_weights.caveat(case)):
+        reason += f"; {caveat}"
     return Judgement(
         verdict=attempt.verdict,
         reason=f"{reason[0].upper()}{reason[1:]}.",
@@ -161,4 +177,8 @@ def _judgement(case: Case, attempt: Attempt, alone: Sequence[Attempt], agreement
         trusted_tokens=proof.trusted_tokens(alone),
         each_attempt=alone,
         reference_agreement=agreement,
+        yardstick=finding.yardstick if attempt.finding and case.model_facts.source_id else None,
+        own_max_gap=finding.own_max_gap,
+        own_mean_gap=finding.own_mean_gap,
+        exact_against=finding.exact_against,
     )

@@ -18,7 +18,7 @@ from kvcliff.models.export.ready import ReadyBundle
 from kvcliff.models.export.support import capacity_range, check_exportable, effective_options
 from kvcliff.models.forms.converters import converter_named
 from kvcliff.models.oracle.architecture import factor_switch, text_config
-from kvcliff.models.oracle.jobs import Oracle
+from kvcliff.models.oracle.jobs import Oracle, OwnWeights
 from kvcliff.models.pins.language_bundle import language_of
 from kvcliff.models.pins.origin import Origin
 from kvcliff.models.pins.resolve import resolve
@@ -66,6 +66,7 @@ def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedMod
             contexts = [capacity_range(config, spec.bundle.export_options)[1]]
     test = spec.source.test if spec.source else None
     scored = source if not (spec.oracle or test) else None
+    oracle = _oracle(project, spec, scored, recipe) if scored else None
     facts = ModelFacts(
         bundle_id=recipe.id,
         source_id=scored.id if scored else None,
@@ -76,6 +77,7 @@ def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedMod
         bytes_per_token=spec.bytes_per_token or bytes_per_token(config, spec.precision),
         variant_of=spec.variant_of,
         rope_factors=spec.rope_factors,
+        yardstick="own" if oracle and oracle.own else "source",
     )
     if test:
         from kvcliff.models.synthetic.families import closed_form
@@ -86,7 +88,7 @@ def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedMod
         spec=spec,
         facts=facts,
         recipe=recipe,
-        oracle=_oracle(project, spec, scored) if scored else None,
+        oracle=oracle,
         architecture=architecture,
         tokenizers=tuple(filter(None, (bundle, source) if spec.oracle else (source, bundle))),
         is_core_ai=bool(language or recipe.export),
@@ -154,13 +156,19 @@ def _step(options: BaseModel, tools: dict[str, str], python: str | None = None) 
     return BuildStep(options=options.model_dump(), changed=changed, tools=tools, python=python)
 
 
-def _oracle(project: Project, spec: Model, source: Origin) -> Oracle:
+def _oracle(project: Project, spec: Model, source: Origin, recipe: Recipe) -> Oracle:
     try:
         libraries = installed_versions(spec.python, ("torch", "transformers"), project.root)
     except NotSetUp as error:  # without an oracle, device time would buy no verdict
         raise KvcliffError(f"Its oracle cannot run. {error}") from None
+    # A probe's circuit is built to outlast rounding, and its alarms are defined by the source.
+    by_own = spec.yardstick == "own" and not (spec.source and spec.source.probe)
     return Oracle(
-        source=source, libraries=libraries, python=spec.python, trust_remote_code=spec.trust_remote_code
+        source=source,
+        libraries=libraries,
+        python=spec.python,
+        trust_remote_code=spec.trust_remote_code,
+        own=OwnWeights.of(recipe, source) if by_own else None,
     )
 
 

@@ -9,9 +9,9 @@ from kvcliff.core.project import Project
 from kvcliff.core.records import Abilities, Cell, Identity, ModelFacts, Record, TargetFacts
 from kvcliff.judge import closed_form
 from kvcliff.judge.case import Case
-from kvcliff.models.oracle.data import Reference, Score
-from kvcliff.models.oracle.jobs import Ids, Oracle, Wanted, compute, reference_length
-from kvcliff.models.oracle.store import PUBLISHED, OracleStore, reference_name, score_name
+from kvcliff.models.oracle.data import Reference, Score, WeightsCheck
+from kvcliff.models.oracle.jobs import Ids, Oracle, Passage, Wanted, compute, reference_length
+from kvcliff.models.oracle.store import PUBLISHED, WEIGHTS, OracleStore, own_shelf, reference_name, score_name
 from kvcliff.pipeline.snapshot import Snapshot, StudyCell, StudyModel
 
 
@@ -29,15 +29,44 @@ def consult(
         return _first_reply(_published(model, facts, prompt_ids, store), records[-1]), {}
     libraries = model.libraries if model else None
     reference = store.get(Reference, facts.source_id, reference_name(prompt_ids), libraries)
-    reference = _first_reply(reference and reference.under(facts.rope_factors, capacity), records[-1])
+    reference = _first_reply(
+        reference and reference.under(facts.rope_factors, _capacity(records)), records[-1]
+    )
+    return reference, _scores(store, facts.source_id, libraries, facts, records, reference)
+
+
+def _consult_own(
+    store: OracleStore, model: StudyModel | None, facts: ModelFacts, records: Sequence[Record]
+) -> tuple[WeightsCheck | None, dict[Ids, Score]]:
+    """How the bundle's weights compare with the source's, and the score of each output by them."""
+    if not facts.source_id or facts.yardstick == "source":
+        return None, {}
+    shelf, libraries = own_shelf(facts.source_id, facts.bundle_id), model.libraries if model else None
+    check = store.get(WeightsCheck, shelf, WEIGHTS, libraries)
+    is_rounded = check and check.state == "rounded"
+    return check, _scores(store, shelf, libraries, facts, records, None) if is_rounded else {}
+
+
+def _capacity(records: Sequence[Record]) -> int:
+    return max(record.bound_capacity or 0 for record in records) or records[-1].settings.capacity
+
+
+def _scores(
+    store: OracleStore,
+    shelf: str,
+    libraries: str | None,
+    facts: ModelFacts,
+    records: Sequence[Record],
+    reference: Reference | None,
+) -> dict[Ids, Score]:
     scores = {}
     for output, passages in _outputs_to_score(records, facts, reference).items():
-        parts = [store.get(Score, facts.source_id, score_name(*each), libraries) for each in passages]
+        parts = [store.get(Score, shelf, score_name(*each), libraries) for each in passages]
         if all(parts):
             scores[output] = Score.joined(
-                [part.under(facts.rope_factors, capacity) for part in parts if part]
+                [part.under(facts.rope_factors, _capacity(records)) for part in parts if part]
             )
-    return reference, scores
+    return scores
 
 
 def _first_reply(reference: Reference | None, record: Record) -> Reference | None:
@@ -90,7 +119,23 @@ def wanted_from(source_id: str, libraries: str, cases: Iterable[Case], store: Or
             wanted.references[case.prompt_ids] = reference_length(case.prompt_ids, case.model_facts.context)
         for passages in _outputs_to_score(case.records, case.model_facts, case.reference).values():
             wanted.scores.update(each for each in passages if not has(score_name(*each)))
+        if has_output and case.model_is_current and case.model_facts.yardstick == "own":
+            own = _wanted_by_own_weights(
+                own_shelf(source_id, case.model_facts.bundle_id), libraries, case, store
+            )
+            if own is not None:
+                wanted.own_scores.setdefault(case.model_facts.bundle_id, set()).update(own)
     return wanted
+
+
+def _wanted_by_own_weights(shelf: str, libraries: str, case: Case, store: OracleStore) -> set[Passage] | None:
+    """None where nothing is, not even the check of the weights."""
+    has = partial(store.has, shelf, libraries=libraries, any_version=not case.target_is_current)
+    if has(WEIGHTS) and case.weights and case.weights.state != "rounded":
+        return None
+    outputs = _outputs_to_score(case.records, case.model_facts, None)
+    missing = {each for passages in outputs.values() for each in passages if not has(score_name(*each))}
+    return missing if missing or not has(WEIGHTS) else None
 
 
 @dataclass(frozen=True)
@@ -174,6 +219,7 @@ def _case(
             update={"planted": planted, "control": last.target_facts.control}
         )
     reference, scores = consult(store, model, facts, records)
+    weights, own_scores = _consult_own(store, model, facts, records)
     return Case(
         target=cell.target,
         identity=identity,
@@ -185,6 +231,9 @@ def _case(
         reference=reference,
         scores=scores,
         target_is_current=is_current,
+        model_is_current=model is not None,
+        weights=weights,
+        own_scores=own_scores,
     )
 
 

@@ -322,14 +322,14 @@ class Study:
         return Diagnosis(**document, text=terminal_text(document), exit_code=exit_code)
 
     def diff(self, old: str | None = None, new: str | None = None, *, target: str | None = None) -> Diff:
-        """Says what changed between two builds: by default, each target's current one and the one before."""
+        """Compares two builds, targets or option values: by default, each target's last two builds."""
         from kvcliff.analysis import diff
         from kvcliff.pipeline.publish import stored_table
         from kvcliff.report.terminal import render_diff
 
         comparisons = diff.compare(stored_table(self._project), old, new, target)
-        document = diff.document(comparisons)
-        return Diff(**document, text=render_diff(comparisons), exit_code=int(bool(document["regressed"])))
+        status = int(diff.is_regression(comparisons))
+        return Diff(**diff.document(comparisons), text=render_diff(comparisons), exit_code=status)
 
     @validate_call
     def judge(

@@ -9,7 +9,7 @@ from kvcliff.core.protocol import GpuUse
 from kvcliff.core.records import Record
 from kvcliff.core.rows import Entry, Row, Table
 from kvcliff.exchange import secondhand as secondhand_rows
-from kvcliff.judge import ties
+from kvcliff.judge import own_weights, ties
 from kvcliff.judge.case import Case, Judgement
 from kvcliff.judge.verdicts import judge
 from kvcliff.models.oracle.store import OracleStore
@@ -36,7 +36,12 @@ def tabulate(
     entries += secondhand
     conflicts = secondhand_rows.conflicts([entry.row for entry in entries])
     notices = dict(_edited_scripts(snapshot, cases))
-    warnings = [*notices.values(), *ties.warnings(cases, judgements, snapshot.policy), *map(str, conflicts)]
+    warnings = [
+        *notices.values(),
+        *own_weights.warnings(cases),
+        *ties.warnings(cases, judgements, snapshot.policy),
+        *map(str, conflicts),
+    ]
     return Table(entries, warnings, notices, bundles)
 
 

@@ -66,6 +66,7 @@ def target_facts(target: Target, state: TargetState | None) -> TargetFacts:
         bandwidth_gb_s=target.bandwidth_gb_s,
         reference=target.reference,
         variant_of=target.variant_of,
+        limits=target.limits,
         abilities=state.abilities if state else None,
         script=state.script if state else "",
     )

@@ -73,7 +73,9 @@ def test_what_llama_cpp_quantises_or_splits_matches_its_source(kind, tmp_path):
     whole = write_gguf(tmp_path / "source", tmp_path / "whole.gguf", "q8_0" if kind == "split" else "f16")
     (tmp_path / "bundle").mkdir()
     split = ["llama-gguf-split", "--split-max-tensors", "5", whole, tmp_path / "bundle" / "m"]
-    program, *arguments = split if kind == "split" else ["llama-quantize", whole, tmp_path / "bundle/m.gguf", kind]
+    program, *arguments = (
+        split if kind == "split" else ["llama-quantize", whole, tmp_path / "bundle/m.gguf", kind]
+    )
     subprocess.run([programs / program, *arguments], check=True, capture_output=True)
     assert own(tmp_path / "source", tmp_path / "bundle")[0] == {"state": "rounded"}
 
@@ -105,7 +107,7 @@ def with_config(**changes):
     ("edit", "problem"),
     [
         (spoil("self_attn.q_proj", lambda values: values.copy_(values.flip(0))), "q_proj.weight is 1"),
-        (spoil("mlp.up_proj", lambda values: values[3].zero_()), "in 1 of 64 rows"),
+        (spoil("mlp.up_proj", lambda values: values[3].zero_()), "up_proj.weight is"),
         (spoil("input_layernorm", lambda values: values.mul_(1.02)), "layernorm.weight is 2% off"),
         (spoil("input_layernorm", lambda values: values[0].fill_(float("nan"))), "is far off"),
         (with_config(rope_parameters={"rope_type": "default", "rope_theta": 500.0}), "rope_theta is 500"),
@@ -117,7 +119,7 @@ def test_a_bundle_of_other_weights_or_settings_is_named(tiny_llama, tmp_path, fo
     write_gguf(other, other / "model.gguf", "q4_0")
     check, model = own(tiny_llama, other, form)
     assert (check["state"], model) == ("mismatched", None)
-    assert problem in check["problem"] or (form, "rows" in problem) == ("safetensors", True), check
+    assert problem in check["problem"]
 
 
 @pytest.mark.parametrize("length", [0, 30, -100])
@@ -195,7 +197,11 @@ def test_an_export_is_rounded_as_apples_quantiser_rounds_it(dtype, weights):
     identity = torch.eye(64, dtype=dtype)
     with torch.no_grad():
         theirs = with_quantised_weights(layers.to(dtype), (identity,), weights, ["lm_head"])(identity)
-    options = {"dtype": "fp16" if dtype == torch.float16 else "fp32", "weights": weights, "keep_int8": ["lm_head"]}
+    options = {
+        "dtype": "fp16" if dtype == torch.float16 else "fp32",
+        "weights": weights,
+        "keep_int8": ["lm_head"],
+    }
     for name, source, expected in zip(widths, sources, theirs, strict=True):
         weight = Weight(tuple(source.shape), lambda start, stop, source=source: source[start:stop].clone())
         assert torch.equal(as_exported(f"{name}.weight", weight, options).float().to(dtype), expected), name

@@ -68,7 +68,8 @@ def _impossible_speeds(paces: Sequence[Pace], policy: Policy) -> list[bool]:
 
 
 def _as_named_then(row: Row, case: Case) -> Case:
-    """A model that was renamed did not speak for the runs under its old name."""
+    """A model that was renamed did not speak for the runs under its old name. No reference was a control."""
+    case = dataclasses.replace(case, target_facts=case.target_facts.model_copy(update={"reference": None}))
     last = case.records[-1]
     return (
         case

@@ -9,7 +9,7 @@ from typing import Any
 from kvcliff.core.errors import KvcliffError
 from kvcliff.core.project import Project
 from kvcliff.core.records import Record, TargetFacts
-from kvcliff.models.oracle.store import reference_name, score_name
+from kvcliff.models.oracle.store import WEIGHTS, reference_name, score_name
 from kvcliff.pipeline.first_seen import FirstSeen, Sighting
 from kvcliff.pipeline.ledger import Ledger
 from kvcliff.pipeline.probing import TargetState
@@ -77,7 +77,7 @@ class Selection:
 
     def oracle_files(self) -> list[Path]:
         """The stored references and scores for the selected runs."""
-        wanted = {reference_name(record.prompt_ids) for record in self.records}
+        wanted = {WEIGHTS, *(reference_name(record.prompt_ids) for record in self.records)}
         wanted |= {score_name(*passage) for record in self.records for passage in record.passages}
         files = sorted(self.project.oracle.glob("*/[!.]*.json"))
         return [path for path in files if path.name.partition(".")[0] in wanted]

@@ -1,7 +1,7 @@
 """What the oracle knows about a prompt, and about an output."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Literal, Self
 
 from kvcliff.core.records import Frozen, RopeFactors
 
@@ -37,6 +37,16 @@ class Reference(OracleAnswer):
     def first(self, count: int) -> Self:
         """Only so many of its tokens."""
         return self.model_copy(update={"token_ids": self.token_ids[:count], "margins": self.margins[:count]})
+
+
+class WeightsCheck(Frozen):
+    """How a bundle's own weights compare with its source's.
+
+    Only `rounded` ones have scores of their own. Those that are the `same` need none.
+    """
+
+    state: Literal["rounded", "same", "mismatched", "unreadable"]
+    problem: str = ""  # for the last two: a clause
 
 
 class Score(OracleAnswer):

@@ -1,29 +1,70 @@
 """Running the oracle on a batch of prompts and outputs, with one load of the model."""
 
 import contextlib
+import importlib.util
 import json
 import sys
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from kvcliff._util.hashing import key_of
 from kvcliff._util.locks import held
 from kvcliff.core.errors import KvcliffError
 from kvcliff.core.project import Project
 from kvcliff.core.records import Frozen
+from kvcliff.models.bundles import Recipe, prepare
 from kvcliff.models.environments import run_worker
 from kvcliff.models.oracle.architecture import needs_checked_answers
-from kvcliff.models.oracle.data import Reference, Score
-from kvcliff.models.oracle.store import CHECKED, OracleStore, reference_name, score_name
+from kvcliff.models.oracle.data import Reference, Score, WeightsCheck
+from kvcliff.models.oracle.store import CHECKED, WEIGHTS, OracleStore, own_shelf, reference_name, score_name
 from kvcliff.models.pins.fetch import fetch
 from kvcliff.models.pins.origin import Origin
 
 REFERENCE_TOKENS = 24  # generating is slow; an output's later tokens are judged by its score
 
+_KINDS: dict[str, type[Reference | Score | WeightsCheck]] = {  # by the start of a stored name
+    "reference": Reference,
+    "score": Score,
+    "weights": WeightsCheck,
+}
+
 Ids = tuple[int, ...]
+Passage = tuple[Ids, Ids]  # a prompt, and an output
+
+
+class OwnWeights(Frozen):
+    """A bundle whose own weights the oracle scores with, beside its source's."""
+
+    recipe: Recipe
+    form: Literal["gguf", "safetensors", "export"]
+
+    @classmethod
+    def of(cls, recipe: Recipe, source: Origin) -> "OwnWeights | None":
+        """None for a bundle that is the source itself, or in a form that kvcliff cannot read."""
+        if recipe.export:
+            is_rounded = recipe.export.options["weights"] != "native"
+            return cls(recipe=recipe, form="export") if is_rounded else None
+        if recipe.convert:
+            return cls(recipe=recipe, form="gguf") if recipe.convert.options["convert"] == "gguf" else None
+        files = recipe.origin.files if recipe.origin.id != source.id else ()
+        if any(name.endswith(".gguf") for name in files):
+            return cls(recipe=recipe, form="gguf")
+        if "config.json" in files and any(
+            name.endswith(".safetensors") and "/" not in name for name in files
+        ):
+            return cls(recipe=recipe, form="safetensors")
+        return None
+
+    def located(self, project: Project) -> dict[str, Any]:
+        """As the worker takes it. An export is worked out from its source, and need not be here."""
+        if self.recipe.export:
+            return {"form": self.form, "options": self.recipe.export.options}
+        found = {"form": self.form, "folder": str(prepare(project, self.recipe)[0])}
+        reader = importlib.util.find_spec("gguf") if self.form == "gguf" else None
+        return found | ({"gguf_package": reader.origin} if reader else {})
 
 
 class Oracle(Frozen):
@@ -33,6 +74,7 @@ class Oracle(Frozen):
     libraries: dict[str, str]
     python: str | None = None
     trust_remote_code: bool = False
+    own: OwnWeights | None = None
 
     @property
     def libraries_key(self) -> str:
@@ -46,10 +88,11 @@ class Wanted:
     """A batch of work for one oracle: prompts to continue, and outputs to score."""
 
     references: dict[Ids, int] = field(default_factory=dict)  # prompt: how many tokens
-    scores: set[tuple[Ids, Ids]] = field(default_factory=set)  # prompt, output
+    scores: set[Passage] = field(default_factory=set)
+    own_scores: dict[str, set[Passage]] = field(default_factory=dict)  # by bundle id; each has a check too
 
     def __bool__(self) -> bool:
-        return bool(self.references or self.scores)
+        return bool(self.references or self.scores or self.own_scores)
 
 
 def reference_length(prompt_ids: Ids, context: int | None) -> int:
@@ -63,47 +106,77 @@ def compute(project: Project, oracle: Oracle, wanted: Wanted, *, here: bool = Fa
     It starts a worker process. With `here` it stays in this process where it can, so that many small
     batches import torch once.
     """
-    source_id, libraries = oracle.source.id, oracle.libraries_key
+    source_id = oracle.source.id
     with held(project.work / "locks" / f"oracle-{source_id}"), tempfile.TemporaryDirectory() as folder:
-        store, scratch = OracleStore(project.oracle), Path(folder)
-
-        def missing(tasks: Iterable[tuple[str, dict[str, object]]]) -> list[dict[str, object]]:
-            return [
-                {**task, "out": str(scratch / f"{name}.out")}
-                for name, task in tasks
-                if not store.has(source_id, name, libraries)
-            ]
-
-        references = missing(
-            (reference_name(prompt), {"prompt_ids": prompt, "tokens": tokens})
+        batch = _Batch(OracleStore(project.oracle), oracle.libraries_key, Path(folder))
+        references = [
+            task | {"prompt_ids": prompt, "tokens": tokens}
             for prompt, tokens in wanted.references.items()
-        )
-        scores = missing(
-            (score_name(prompt, output), {"prompt_ids": prompt, "token_ids": output})
-            for prompt, output in sorted(wanted.scores)
-        )
-        if not references and not scores:
-            return
-        source, _ = fetch(project, oracle.source)
-        work = f"{len(references)} to generate, {len(scores)} to score"
-        print(f"Oracle {oracle.source.label}: {work}", file=sys.stderr, flush=True)
-        job = {
-            "source": str(source),
-            "trust_remote_code": oracle.trust_remote_code,
-            "references": references,
-            "scores": scores,
-        }
-        doing = f"run the oracle of {oracle.source.label}"
+            if (task := batch.task(source_id, reference_name(prompt)))
+        ]
+        job: dict[str, Any] = {"references": references, "scores": batch.scores(source_id, wanted.scores)}
         try:
-            if here and not oracle.python and not oracle.trust_remote_code:
-                _work_here(job, doing)
-            else:
-                module = "kvcliff.models.oracle.worker"
-                run_worker(module, job, python=oracle.python, cwd=project.root, scratch=scratch, doing=doing)
-        finally:  # keep what was finished before a failure
-            for out in scratch.glob("*.out"):
-                kind = Score if out.name.startswith("score") else Reference
-                store.add(source_id, out.stem, libraries, kind.model_validate_json(out.read_bytes()))
+            job["own"] = _own_task(project, oracle, wanted, batch)
+        finally:  # a bundle that cannot be had holds up none of the source's answers
+            if any(job.values()):
+                _run(project, oracle, job, batch, here)
+
+
+@dataclass
+class _Batch:
+    """The answers that one job is to make. Each waits in `scratch`, in a folder named for its shelf."""
+
+    store: OracleStore
+    libraries: str
+    scratch: Path
+
+    def out(self, shelf: str, name: str) -> dict[str, Any]:
+        return {"out": str(self.scratch / shelf / f"{name}.out")}
+
+    def task(self, shelf: str, name: str) -> dict[str, Any] | None:
+        return None if self.store.has(shelf, name, self.libraries) else self.out(shelf, name)
+
+    def scores(self, shelf: str, passages: Iterable[Passage]) -> list[dict[str, Any]]:
+        return [
+            task | {"prompt_ids": prompt, "token_ids": output}
+            for prompt, output in sorted(passages)
+            if (task := self.task(shelf, score_name(prompt, output)))
+        ]
+
+    def keep(self) -> None:
+        for out in self.scratch.glob("*/*.out"):
+            answer = _KINDS[out.name.partition("-")[0]].model_validate_json(out.read_bytes())
+            self.store.add(out.parent.name, out.stem, self.libraries, answer)
+
+
+def _own_task(project: Project, oracle: Oracle, wanted: Wanted, batch: _Batch) -> dict[str, Any] | None:
+    if not oracle.own or oracle.own.recipe.id not in wanted.own_scores:
+        return None
+    shelf = own_shelf(oracle.source.id, oracle.own.recipe.id)
+    scores = batch.scores(shelf, wanted.own_scores[oracle.own.recipe.id])
+    checked = batch.store.has(shelf, WEIGHTS, batch.libraries)
+    check = batch.store.get(WeightsCheck, shelf, WEIGHTS, batch.libraries)
+    if checked and not (scores and check and check.state == "rounded"):
+        return None
+    return oracle.own.located(project) | batch.out(shelf, WEIGHTS) | {"checked": checked, "scores": scores}
+
+
+def _run(project: Project, oracle: Oracle, job: dict[str, Any], batch: _Batch, here: bool) -> None:
+    source, _ = fetch(project, oracle.source)
+    work = f"{len(job['references'])} to generate, {len(job['scores'])} to score"
+    if job.get("own"):
+        work += f", {len(job['own']['scores'])} to score with the bundle's own weights"
+    print(f"Oracle {oracle.source.label}: {work}", file=sys.stderr, flush=True)
+    job = job | {"source": str(source), "trust_remote_code": oracle.trust_remote_code}
+    doing = f"run the oracle of {oracle.source.label}"
+    try:
+        if here and not oracle.python and not oracle.trust_remote_code:
+            _work_here(job, doing)
+        else:
+            module, scratch = "kvcliff.models.oracle.worker", batch.scratch
+            run_worker(module, job, python=oracle.python, cwd=project.root, scratch=scratch, doing=doing)
+    finally:  # keep what was finished before a failure
+        batch.keep()
 
 
 def _work_here(job: dict[str, Any], doing: str) -> None:

@@ -27,9 +27,7 @@ _DTYPE_KEY = "torch_dtype" if transformers.__version__.startswith("4.") else "dt
 
 def load_fp32(folder: Path, trust_remote_code: bool) -> Any:
     """Loads the checkpoint in `folder` for the oracle, or raises an error that says what to change."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    _check_folder(folder, trust_remote_code)
+    _prepare(folder, trust_remote_code)
     options = {"trust_remote_code": trust_remote_code, "attn_implementation": "eager"}
     try:
         dtype = _stored_dtype(folder)
@@ -47,6 +45,18 @@ def load_fp32(folder: Path, trust_remote_code: bool) -> Any:
         )
     compute_in_fp32(model)
     return model.eval()
+
+
+def empty_language_model(folder: Path, trust_remote_code: bool) -> Any:
+    """The checkpoint's model, built for fp32, with no parameters yet. Of a wrapper, only its text model."""
+    _prepare(folder, trust_remote_code)
+    trust = {"trust_remote_code": trust_remote_code}
+    config = transformers.AutoConfig.from_pretrained(folder, local_files_only=True, **trust)
+    config = getattr(config, "text_config", None) or config
+    with _parameters_left_empty():
+        return transformers.AutoModelForCausalLM.from_config(
+            config, attn_implementation="eager", **trust, **{_DTYPE_KEY: torch.float32}
+        ).eval()
 
 
 def auto_class(folder: Path) -> Any:
@@ -88,7 +98,10 @@ def failure(action: str, error: Exception) -> KvcliffError:
     )
 
 
-def _check_folder(folder: Path, trust_remote_code: bool) -> None:
+def _prepare(folder: Path, trust_remote_code: bool) -> None:
+    """Quietens transformers, and refuses a folder that it could not load."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     try:
         config = dict(json.loads((folder / "config.json").read_text(encoding="utf-8-sig")))
     except (OSError, ValueError, TypeError) as error:

@@ -12,14 +12,20 @@ from typing import TypeVar
 from kvcliff._util.files import write_once
 from kvcliff._util.hashing import key_of
 from kvcliff.core.errors import KvcliffError
-from kvcliff.models.oracle.data import OracleAnswer, Reference, Score
+from kvcliff.models.oracle.data import OracleAnswer, Reference, Score, WeightsCheck
 
-Stored = TypeVar("Stored", Reference, Score)
+Stored = TypeVar("Stored", Reference, Score, WeightsCheck)
 
 PUBLISHED = "published"  # in place of library versions, for a reference that came with the bundle
 # Prefixes the library versions of self-checked answers, for a model that `needs_checked_answers`.
 # Once such an answer is asked for or stored, the source's answers without the prefix are ignored.
 CHECKED = "checked-"
+WEIGHTS = "weights-1"  # the name of a bundle's `WeightsCheck`; raise it when the check could answer otherwise
+
+
+def own_shelf(source_id: str, bundle_id: str) -> str:
+    """The subfolder for what a bundle's own weights say, in the model that its source describes."""
+    return f"own-{key_of([source_id, bundle_id])}"
 
 
 def reference_name(prompt_ids: Sequence[int]) -> str:
@@ -35,7 +41,8 @@ def score_name(prompt_ids: Sequence[int], token_ids: Sequence[int]) -> str:
 class OracleStore:
     """Reads and writes the oracle's answers, as `<shelf>/<name>.<libraries>.<digest>.json`.
 
-    `shelf` is the subfolder: the id of the model's source or, for a published oracle, of its bundle.
+    `shelf` is the subfolder: the id of the model's source, an `own_shelf` or, for a published oracle, the
+    id of its bundle.
     `name` comes from `reference_name` or `score_name`, and `libraries` from `Oracle.libraries_key`.
     """
 
@@ -43,7 +50,7 @@ class OracleStore:
         self.folder = folder
         self._indexes: dict[str, dict[str, dict[str, Path]]] = {}  # by subfolder, name and versions
         self._checked: set[str] = set()  # the subfolders that hold a self-checked answer
-        self._loaded: dict[Path, Reference | Score] = {}
+        self._loaded: dict[Path, Reference | Score | WeightsCheck] = {}
 
     def has(self, shelf: str, name: str, libraries: str | None, *, any_version: bool = False) -> bool:
         """Whether an answer by these `libraries` is stored (by any, with `any_version` or None)."""
@@ -63,9 +70,11 @@ class OracleStore:
         assert isinstance(value, kind)
         return value
 
-    def add(self, shelf: str, name: str, libraries: str, value: Reference | Score) -> None:
+    def add(self, shelf: str, name: str, libraries: str, value: Reference | Score | WeightsCheck) -> None:
         """Stores an answer. It never replaces another."""
-        unused = None if value.switch else set(OracleAnswer.model_fields)  # they are for LongRoPE
+        unused = (
+            None if getattr(value, "switch", None) else set(OracleAnswer.model_fields)
+        )  # they are for LongRoPE
         content = value.model_dump_json(exclude=unused).encode() + b"\n"
         path = self.folder / shelf / f"{name}.{libraries}.{_digest(content)}.json"
         if not path.exists():

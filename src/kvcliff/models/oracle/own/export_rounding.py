@@ -30,6 +30,7 @@ def as_exported(name: str, source: Weight, options: Mapping[str, Any]) -> Weight
     def rows(start: int, stop: int) -> Tensor:
         blocks = source.rows(start, stop).to(dtype).view(stop - start, -1, INT8_BLOCK)
         scale = (blocks.abs().amax(dim=2, keepdim=True) / largest).clamp_(min=torch.finfo().eps).float()
-        return (blocks.float() / scale).round_().clamp_(-largest, largest).mul_(scale).flatten(1)
+        codes: Tensor = (blocks.float() / scale).round_().clamp_(-largest, largest)
+        return codes.mul_(scale).flatten(1)
 
     return Weight(source.shape, rows, bits, INT8_BLOCK)

@@ -19,7 +19,7 @@ from kvcliff.models.oracle.own.export_rounding import as_exported
 from kvcliff.models.oracle.own.matching import check_settings, is_rounded
 from kvcliff.models.oracle.own.safetensors_files import Checkpoint
 from kvcliff.models.oracle.own.weight import Mismatch, Unreadable, Weight
-from kvcliff.models.oracle.upcasting import upcast_on_use
+from kvcliff.models.oracle.upcasting import compute_in_fp32, upcast_on_use
 from kvcliff.models.pins.gguf import model_to_load, shards_of
 
 Finder = Callable[[str], "Weight | None"]
@@ -33,6 +33,7 @@ def load_own(source: Path, bundle: Mapping[str, Any], trust_remote_code: bool) -
     """The fields of a `WeightsCheck`, and the model if the check says that there is one to score with.
 
     `bundle` has a `form`, with the `folder` of a gguf or safetensors bundle or the `options` of an export.
+    With `checked`, it is known to be `rounded`, and is not compared again.
     """
     try:
         with _as_unreadable():
@@ -42,10 +43,12 @@ def load_own(source: Path, bundle: Mapping[str, Any], trust_remote_code: bool) -
             ours, rounded = _checked(model, original, theirs, bundle)
     except (Mismatch, Unreadable) as problem:
         state = "mismatched" if isinstance(problem, Mismatch) else "unreadable"
-        return {"state": state, "problem": str(problem)}, None
+        said = str(problem).replace(str(source), "the source")  # archives hold it as it is
+        return {"state": state, "problem": said.replace(bundle.get("folder", "\0"), "the bundle")}, None
     if not rounded:
         return {"state": "same"}, None
     _fill(model, ours, original)
+    compute_in_fp32(model)
     return {"state": "rounded"}, model
 
 
@@ -58,7 +61,9 @@ def _as_unreadable() -> Iterator[None]:
         raise
     except Exception as error:  # a damaged file, or a model's own code, may raise anything
         detail = next(iter(str(error).strip().splitlines()), "")[:200].rstrip(".")
-        raise Unreadable(detail if isinstance(error, KvcliffError) else f"{type(error).__name__}: {detail}") from error
+        raise Unreadable(
+            detail if isinstance(error, KvcliffError) else f"{type(error).__name__}: {detail}"
+        ) from error
 
 
 def _checked(
@@ -75,6 +80,8 @@ def _checked(
             check_settings(settings, config)
             ours = _weights_of(model, find, "its files")
             ours = {name: _in_shape_of(theirs[name], each, model, name) for name, each in ours.items()}
+            if is_known and bundle.get("checked"):
+                return ours, True
             return ours, sum(is_rounded(name, ours[name], theirs[name]) for name in ours) > 0
         except Mismatch as mismatch:
             first = first or mismatch
@@ -97,7 +104,9 @@ def _opened(
     stored = GgufModel([folder / name for name in shards_of(model_to_load(names, "the bundle"))])
     layouts = [config["model_type"]] if is_known else _LAYOUTS_TO_TRY
     whole = model.config.to_dict()  # with the defaults that config.json leaves out
-    return stored.config, [partial(stored.find, family=family_of({**whole, "model_type": each})) for each in layouts]
+    return stored.config, [
+        partial(stored.find, family=family_of({**whole, "model_type": each})) for each in layouts
+    ]
 
 
 def _weights_of(model: Any, find: Finder, place: str) -> dict[str, Weight]:
@@ -125,8 +134,14 @@ def _in_shape_of(source: Weight, weight: Weight, model: Any, name: str) -> Weigh
     if weight.shape == source.shape:
         return weight
     if len(weight) == len(source) and math.prod(weight.shape) == math.prod(source.shape):
-        return replace(weight, shape=source.shape, rows=lambda *span: weight.rows(*span).reshape(-1, *source.shape[1:]))
-    if name in _ends(model) and weight.shape[1:] == source.shape[1:] and abs(len(weight) / len(source) - 1) < 0.01:
+        return replace(
+            weight, shape=source.shape, rows=lambda *span: weight.rows(*span).reshape(-1, *source.shape[1:])
+        )
+    if (
+        name in _ends(model)
+        and weight.shape[1:] == source.shape[1:]
+        and abs(len(weight) / len(source) - 1) < 0.01
+    ):
         if len(weight) > len(source):
             return replace(weight, shape=source.shape)
 

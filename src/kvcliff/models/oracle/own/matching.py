@@ -57,7 +57,9 @@ def _squares_by_row(weight: Weight, source: Weight) -> torch.Tensor:
     found = []
     for start in range(0, len(weight), step):
         ours, theirs = (each[start : start + step] for each in (weight, source))
-        ours, theirs = (each.T if weight.transposed else each.reshape(len(each), -1) for each in (ours, theirs))
+        ours, theirs = (
+            each.T if weight.transposed else each.reshape(len(each), -1) for each in (ours, theirs)
+        )
         peaks = theirs.reshape(len(theirs), -1, weight.group).abs().amax(dim=2)
         found.append(torch.stack([each.square().mean(dim=1) for each in (ours - theirs, peaks, theirs)]))
     return torch.cat(found, dim=1)

@@ -54,9 +54,13 @@ class Checkpoint:
             return None
         layer, _, part = stored.rpartition(".")
         is_packed = part == "weight" and f"{layer}.scales" in self._entries
-        weight = self._packed(layer) if is_packed else Weight(self._entries[stored].shape, self._floats(stored))
+        weight = (
+            self._packed(layer) if is_packed else Weight(self._entries[stored].shape, self._floats(stored))
+        )
         # MLX calls GPT-2's body `model`, and makes linear layers of its Conv1D ones.
-        is_turned = self.config.get("model_type") == "gpt2" and stored.startswith("model.") and ".c_" in stored
+        is_turned = (
+            self.config.get("model_type") == "gpt2" and stored.startswith("model.") and ".c_" in stored
+        )
         return weight.turned() if is_turned and len(weight.shape) == 2 else weight
 
     def _floats(self, name: str) -> Callable[[int, int], Tensor]:
@@ -86,7 +90,9 @@ class Checkpoint:
 
             def rows(start: int, stop: int) -> Tensor:
                 scale = torch.exp2(torch.from_numpy(exponents(start, stop)).float() - _E8M0_BIAS)
-                return (_E2M1[codes(start, stop).int()] * scale.view(stop - start, -1, 1)).view(-1, *shape[1:])
+                return (_E2M1[codes(start, stop).int()] * scale.view(stop - start, -1, 1)).view(
+                    -1, *shape[1:]
+                )
         else:
             scales, biases = self._floats(f"{layer}.scales"), self._floats(f"{layer}.biases")
 

@@ -54,11 +54,13 @@ class Weight:
         return Weight(self.shape[::-1], rows, self.bits, self.group, not self.transposed)
 
 
-def row_reader(path: Path, offset: int, shape: tuple[int, ...], kind: Any) -> Callable[[int, int], NDArray[Any]]:
+def row_reader(
+    path: Path, offset: int, shape: tuple[int, ...], kind: Any
+) -> Callable[[int, int], NDArray[Any]]:
     """Reads rows of an array that starts at `offset`. A memory map would come to hold the whole file."""
     width, size = math.prod(shape[1:]), np.dtype(kind).itemsize
     if offset + shape[0] * width * size > path.stat().st_size:
-        raise Unreadable(f"{path.name} is cut short")
+        raise Unreadable("one of its files is cut short")
 
     def read(start: int, stop: int) -> NDArray[Any]:
         values = np.fromfile(path, kind, (stop - start) * width, offset=offset + start * width * size)
