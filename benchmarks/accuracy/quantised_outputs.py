@@ -88,7 +88,11 @@ def scored(model, kind, texts, of_source):
         for shelf, wanted in ((bundle, texts), (KEPT / model, of_source))
     ]
     by_own, by_source = (
-        [{"prompt_ids": text[0], "token_ids": text[1], "out": path} for text, path in each.items() if not path.exists()]
+        [
+            {"prompt_ids": text[0], "token_ids": text[1], "out": path}
+            for text, path in each.items()
+            if not path.exists()
+        ]
         for each in paths
     )
     check = bundle / "weights.json"
@@ -96,5 +100,7 @@ def scored(model, kind, texts, of_source):
         print(f"Scoring: {model} {kind}, {len(by_own)} outputs", file=sys.stderr, flush=True)
         own = {"form": "gguf", "folder": str(bundle), "out": check, "scores": by_own}
         worker.work({"source": checkpoint(model), "scores": by_source, "own": own if by_own else None})
-    scores = [{text: Score.model_validate_json(path.read_bytes()) for text, path in each.items()} for each in paths]
+    scores = [
+        {text: Score.model_validate_json(path.read_bytes()) for text, path in each.items()} for each in paths
+    ]
     return WeightsCheck.model_validate_json(check.read_bytes()), *scores

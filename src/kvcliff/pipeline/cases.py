@@ -20,7 +20,7 @@ def consult(
 ) -> tuple[Reference | None, dict[Ids, Score]]:
     """The reference for one cell's prompt, and the score of each of its outputs."""
     prompt_ids = records[-1].prompt_ids
-    capacity = max(record.bound_capacity or 0 for record in records) or records[-1].settings.capacity
+    capacity = _capacity(records)
     if facts.closed_form and closed_form.tested_in(prompt_ids) is not None:
         tokens = max(len(record.token_ids) for record in records)
         right = closed_form.right_output(facts, len(prompt_ids), tokens, capacity)
@@ -29,9 +29,7 @@ def consult(
         return _first_reply(_published(model, facts, prompt_ids, store), records[-1]), {}
     libraries = model.libraries if model else None
     reference = store.get(Reference, facts.source_id, reference_name(prompt_ids), libraries)
-    reference = _first_reply(
-        reference and reference.under(facts.rope_factors, _capacity(records)), records[-1]
-    )
+    reference = _first_reply(reference and reference.under(facts.rope_factors, capacity), records[-1])
     return reference, _scores(store, facts.source_id, libraries, facts, records, reference)
 
 

@@ -8,9 +8,11 @@ from kvcliff.analysis.check.bearing import findings_of
 from kvcliff.analysis.envelope import BundleOnBuild, envelope_in, fault_size, measured_by_build
 from kvcliff.analysis.gate.backing import Backing
 from kvcliff.analysis.gate.criteria import Check, GateQuestion
-from kvcliff.analysis.gate.status import Assessment, CheckResult, assess, label
+from kvcliff.analysis.gate.status import Assessment, CheckResult, assess, exact_against, label
 from kvcliff.core.options import Options
+from kvcliff.core.records import Yardstick
 from kvcliff.core.rows import Entry, Table
+from kvcliff.judge import own_weights
 from kvcliff.report import labels
 from kvcliff.report.escape import for_terminal
 
@@ -162,9 +164,17 @@ def _check(outcome: CheckResult, prompt_tokens: int) -> Document:
         "prompt_tokens": check.prompt_tokens(prompt_tokens),
         "met": outcome.shortfall is None,
         "verdict": outcome.verdict,
+        "exact_against": _exact_against(outcome),
         "reason": outcome.shortfall or (row.reason if row else ""),
         "runs": row.run_ids.split() if row else [],
     }
+
+
+def _exact_against(outcome: CheckResult) -> Yardstick | None:
+    """The weights that all its passes equal: the source's, or in some only the bundle's own."""
+    attempts = outcome.entry.judgement.each_attempt if outcome.entry and outcome.entry.judgement else ()
+    found = {exact_against(each) for each in attempts if each.verdict != "refused"}
+    return None if None in found else min(filter(None, found), default=None)
 
 
 def _fault(entry: Entry) -> Document:
@@ -190,10 +200,17 @@ def _notes(
         return
     rows = [each.entry.row for each in assessment.outcomes if each.entry and each.check.kind != "envelope"]
     if drifted := [row for row in rows if row.verdict in ("drift", "flaky")]:
+        long = {_exact_against(each) for each in assessment.outcomes if each.check.kind == "long"}
+        weights = "the bundle's own weights" if "own" in long else "the source's weights"
         yield (
             f"In {labels.counted(len(drifted), 'check')} the tokens drift from the oracle's, within the "
-            f"rounding of {drifted[0].precision}. The long run is exact."
+            f"rounding of {drifted[0].precision}. The long run is exact against {weights}."
         )
+    case = next(each.entry.case for each in assessment.outcomes if each.entry and each.entry.case)
+    if case.target_facts.limits:
+        yield "The target's own `limits` accept gaps that the judge's would not."
+    if doubt := own_weights.caveat(case):
+        yield f"It was judged by the source's weights, as {doubt}."
     if any(row.tokens_per_s is None for row in rows):
         yield "Some runs reported no decode time, so their speed was not checked."
     elif any(row.ceiling_tokens_per_s is None for row in rows):

@@ -7,6 +7,7 @@ from typing import Literal
 from kvcliff.analysis.envelope import envelope_of, fault_size, limits, position, reach
 from kvcliff.analysis.gate.criteria import Check
 from kvcliff.core.proof import Attempt
+from kvcliff.core.records import Yardstick
 from kvcliff.core.rows import Entry
 from kvcliff.judge.case import Case
 from kvcliff.judge.gaps import shared_prefix
@@ -116,6 +117,12 @@ def _is_filled_chat(case: Case, prompt_ids: tuple[int, ...]) -> bool:
     return bool(case.records[-1].chat and case.settings.fill) and case.prompt_ids[-len(after) :] == after
 
 
+def exact_against(attempt: Attempt) -> Yardstick | None:
+    """Whose weights give just these tokens, in an attempt that passed as a greedy run."""
+    passed = attempt.verdict in ("exact", "drift")
+    return attempt.finding.exact_against if passed and attempt.finding else None
+
+
 def _shortfall(check: Check, entry: Entry) -> str | None:
     assert entry.judgement
     row, settings = entry.row, check.settings
@@ -123,7 +130,8 @@ def _shortfall(check: Check, entry: Entry) -> str | None:
         return f"It is {row.verdict}. {row.reason}"
     if not settings.temperature:
         may_drift = check.kind != "long" and row.precision != "fp32"
-        verdicts = {each.verdict for each in entry.judgement.each_attempt if each.sound}
+        sound = [each for each in entry.judgement.each_attempt if each.sound]
+        verdicts = {"exact" if exact_against(each) else each.verdict for each in sound}
         if verdicts - ({"exact", "drift"} if may_drift else {"exact"}):
             return f"It must be exact{' or drift' * may_drift}. {row.reason}"
     seen = sum(_is_usable(check, each, row.dynamic_cache) for each in entry.judgement.each_attempt)

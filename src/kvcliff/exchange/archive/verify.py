@@ -157,6 +157,10 @@ def _derive(bag: Bag, project: Project, result: Verification) -> None:
     policy, usual = judging.model_dump(), Policy().model_dump()
     if changed := [name for name in policy if policy[name] != usual[name]]:
         result.notes.append(f"Its judging policy is not the default one. It changes: {', '.join(changed)}.")
+    if widened := sorted(
+        {each.case.target for each in table.entries if each.case and each.case.target_facts.limits}
+    ):
+        result.notes.append(f"These targets are judged by `limits` of their own: {', '.join(widened)}.")
 
 
 def verify(path: Path) -> Verification:
