@@ -186,3 +186,21 @@ def test_a_comma_in_braces_never_cuts_a_value_short(load, text, said):
 def test_lists_without_spaces_and_empty_keys_in_braces_still_load(load):
     block = load(in_braces("capacity: [256,512], temperature: [0,1], tokens: , turns: 2,")).matrix[1]
     assert (block.capacity, block.temperature, block.tokens) == ([256, 512], [0, 1], [24])
+
+
+def test_a_suite_stands_for_its_prompts(load):
+    text = CONFIG.replace("{text: The capital of France is}", "{builtin: suite}")
+    config = load(text)
+    assert len({prompt.text for prompt in config.prompts.values()}) == 12
+    assert {cell.prompt for cell in config.cells()} == config.prompts.keys()
+    assert {
+        cell.prompt for cell in load(text.replace("prompt: capital", "prompt: capital.code")).cells()
+    } == {"capital.code"}
+    with pytest.raises(KvcliffError, match="Rename it"):
+        load(text.replace("prompts:", "prompts:\n  capital.code: {text: mine}"))
+
+
+@pytest.mark.parametrize("chosen", ["{}", "{max_gap: 0}", "{gap: 2}", "{max_gap: 1, noise_gap: 2}"])
+def test_limits_of_a_target_that_make_no_sense_are_refused(load, chosen):
+    with pytest.raises(KvcliffError, match="limits"):
+        load(CONFIG.replace("{runner: coreai-cpu}", f"{{runner: coreai-cpu, limits: {chosen}}}"))

@@ -8,6 +8,7 @@ import pytest
 from kvcliff.analysis.gate.criteria import Criteria
 from kvcliff.analysis.gate.document import answer, terminal_text
 from kvcliff.core.records import Abilities, Cell, Settings
+from kvcliff.models.oracle.data import WeightsCheck
 from support.simulated import END, GARBAGE, Device, Fault, SimulatedLab, right
 
 PROMPT = 190
@@ -200,6 +201,27 @@ def test_short_runs_may_drift_except_at_fp32(precision, status):
 def test_the_long_run_may_not_drift():
     document = lab_of(Device(drifts=True), prompt=12).gate(Criteria((128,), 50, 0.7, 8, 64))
     assert [check["kind"] for check in document["checks"] if not check["met"]] == ["long"]
+
+
+@pytest.mark.parametrize(("own_gap", "status"), [(0.0, "fixed"), (0.1, "untested")])
+def test_the_long_run_may_be_exact_against_the_bundles_own_weights(own_gap, status):
+    lab = lab_of(Device(drifts=True), prompt=12)
+    by_source = lab.oracle.get
+
+    def get(kind, shelf, name, libraries):
+        if kind is WeightsCheck:
+            return WeightsCheck(state="rounded")
+        answer = by_source(kind, shelf, name, libraries)
+        if answer and shelf != "source" and not own_gap:  # these weights choose what the device does
+            best = tuple(each + bool(gap) for each, gap in zip(answer.best_ids, answer.gaps, strict=True))
+            return answer.model_copy(update={"best_ids": best, "gaps": (0.0,) * len(best)})
+        return answer
+
+    lab.oracle.get = get
+    document = lab.gate(Criteria((128,), 50, 0.7, 8, 64))
+    (long,) = (check for check in document["checks"] if check["kind"] == "long")
+    assert (document["status"], long["exact_against"]) == (status, None if own_gap else "own")
+    assert ("exact against the bundle's own weights" in terminal_text(document)) == (status == "fixed")
 
 
 def test_a_refused_run_is_tried_again():
