@@ -42,9 +42,10 @@ class Runtime:
         assert 2 <= prompt < prompt + trial.tokens <= self.question.capacity
         seen = (at for first, last in self.question.seen_in(trial) for at in range(first, last + 1))
         alarms = (kind for at in seen if (kind := self.kind_at(at, prompt)) not in (None, "garbage", "crash"))
-        if (kind := self.kind_at(prompt - 1, prompt) in ("garbage", "crash") and self.kind_at(
-            prompt - 1, prompt
-        )) or (kind := next(alarms, None)):
+        if (
+            kind := self.kind_at(prompt - 1, prompt) in ("garbage", "crash")
+            and self.kind_at(prompt - 1, prompt)
+        ) or (kind := next(alarms, None)):
             wrong[prompt - 1] = kind
         for at in range(prompt, prompt + trial.tokens - 1):
             if kind := "garbage" if wrong.get(at - 1) == "garbage" else self.kind_at(at, prompt):

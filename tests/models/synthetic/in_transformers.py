@@ -1,4 +1,4 @@
-"""Prints the next token at each position of a text, for each folder and length. Runs in transformers 4 or 5."""
+"""Prints the next token at each position of a text, for each folder and length, in transformers 4 or 5."""
 
 import json
 import sys
