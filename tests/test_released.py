@@ -56,3 +56,15 @@ def test_an_old_path_gives_the_same_objects_and_can_be_started_by_name():
     assert (Build, labels.cell) == (BundleOnBuild, cell)
     started = [sys.executable, "-m", "kvcliff.runners.ios", "{}", "run", "absent.json"]
     assert "absent.json" in subprocess.run(started, capture_output=True, text=True).stderr
+
+
+def test_a_renamed_parameter_keeps_its_name_on_the_old_path():
+    from kvcliff.investigate.edge import bisect
+    from kvcliff.investigate.notebook import Notebook
+    from kvcliff.investigate.question import Question
+    from kvcliff.investigate.trials import Attempt
+    from kvcliff.records import Settings
+
+    question = Question(axis="capacity", good=63, bad=65, base=Settings(capacity=65), prompt_tokens=2)
+    book = Notebook({question.at(64): [Attempt("bad")]}, 25)
+    assert bisect(book=book, question=question, low=63, high=65).first_bad == 64

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
+from typing import Any
 
 # Below `kvcliff.`, as a module or as `module:name`. A package takes its modules with it.
 MOVED = {
@@ -48,30 +49,35 @@ MOVED = {
     "imports.table.words": "exchange.secondhand.words",
     "investigate": "analysis.investigate",
     "investigate.asking:Options": "analysis.investigate.asking:Arguments",
-    "investigate.beyond": "analysis.investigate.edge",
     "investigate.beyond:SURVEY_STEPS": "analysis.investigate.pattern:SURVEY_STEPS",
     "investigate.beyond:describe_pattern": "analysis.investigate.pattern:describe_pattern",
     "investigate.beyond:lowest_edge": "analysis.investigate.pattern:lowest_edge",
+    "investigate.beyond:results_by_size": "analysis.investigate.seen:results_by_size",
     "investigate.causes": "analysis.investigate.experiments",
     "investigate.conditions": "analysis.investigate.experiments",
-    "investigate.ends": "analysis.investigate.question",
+    "investigate.conditions:CONDITIONS": "analysis.investigate.experiments:SETTING_CAUSES",
+    "investigate.edge:binds_coarsely": "analysis.investigate.seen:binds_coarsely",
+    "investigate.ends": "analysis.investigate.defaults",
     "investigate.findings:CAUSES": "analysis.investigate.findings:GENERAL_CAUSES",
     "investigate.findings:Diagnosis": "analysis.investigate.findings:Conclusion",
     "investigate.findings:Finding": "analysis.investigate.findings:CauseFinding",
     "investigate.findings:Status": "analysis.investigate.findings:CauseStatus",
-    "investigate.forecast": "analysis.investigate.search",
     "investigate.memory:press": "analysis.investigate.memory:try_with_ballast",
     "investigate.notebook": "analysis.investigate.evidence",
     "investigate.notebook:Notebook": "analysis.investigate.evidence:EvidenceReader",
-    "investigate.outcomes": "analysis.investigate.driver",
     "investigate.question:Axis": "analysis.investigate.question:SearchAxis",
     "investigate.readiness": "analysis.investigate.asking",
-    "investigate.render": "analysis.investigate.document",
     "investigate.reproduce": "analysis.investigate.ends",
-    "investigate.shapes": "analysis.investigate.models",
-    "investigate.trials": "analysis.investigate.evidence",
-    "investigate.trials:Attempt": "analysis.investigate.evidence:Observation",
-    "investigate.trials:Evidence": "analysis.investigate.evidence:Observations",
+    "investigate.search:FLAKY_PASSES": "analysis.investigate.flaky:FLAKY_PASSES",
+    "investigate.search:MOST_REPEATS": "analysis.investigate.repeatable:MOST_REPEATS",
+    "investigate.search:RUNS_BEYOND": "analysis.investigate.budget:RUNS_BEYOND",
+    "investigate.search:RUNS_FOR_CAUSES": "analysis.investigate.budget:RUNS_FOR_CAUSES",
+    "investigate.search:RUNS_FOR_ENDS": "analysis.investigate.budget:RUNS_FOR_ENDS",
+    "investigate.search:RUNS_FOR_PREDICTIONS": "analysis.investigate.budget:RUNS_FOR_PREDICTIONS",
+    "investigate.search:RUNS_TO_CONFIRM": "analysis.investigate.budget:RUNS_TO_CONFIRM",
+    "investigate.search:budget": "analysis.investigate.budget:budget",
+    "investigate.trials:Attempt": "analysis.investigate.trials:Observation",
+    "investigate.trials:Evidence": "analysis.investigate.trials:Observations",
     "judge.attempts:Attempt": "core.proof:Attempt",
     "judge.case:NO_OUTPUT": "core.proof:NO_OUTPUT",
     "judge.case:PASSING": "core.proof:PASSING",
@@ -145,6 +151,8 @@ MOVED = {
     "tables.scoring": "pipeline.cases",
     "workflow": "pipeline.workflow",
 }
+# The functions of a package whose first parameter had another name: (then, now).
+RENAMED_PARAMETER = {"investigate": ("book", "reader")}
 _PREFIX = "kvcliff."
 _LOST_NAMES = {each.partition(":")[0] for each in MOVED if ":" in each}
 
@@ -166,9 +174,28 @@ def _forward(module: ModuleType) -> None:
         if name == "__all__":
             renamed = [each.partition(":")[2] for each in MOVED if each.startswith(f"{old}:")]
             return [each for each in (*vars(found), *renamed) if not each.startswith("_")]
-        return getattr(found, now)
+        renamed_parameter = RENAMED_PARAMETER.get(old.partition(".")[0])
+        value = getattr(found, now)
+        return _taking(value, *renamed_parameter) if renamed_parameter else value
 
     vars(module)["__getattr__"] = lookup
+
+
+def _taking(function: Any, then: str, now: str) -> object:
+    """`function`, with its first parameter under the name that it had."""
+    import functools
+    import inspect
+
+    parameters = list(inspect.signature(function).parameters.values()) if inspect.isfunction(function) else []
+    if not parameters or parameters[0].name != now:
+        return function
+
+    @functools.wraps(function)
+    def released(*positional: object, **named: object) -> object:
+        return function(*positional, **{now if key == then else key: each for key, each in named.items()})
+
+    vars(released)["__signature__"] = inspect.Signature([parameters[0].replace(name=then), *parameters[1:]])
+    return released
 
 
 class _StayedInPlace(SourceFileLoader):

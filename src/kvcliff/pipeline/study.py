@@ -274,9 +274,10 @@ class Study:
         `good` and `bad` are sizes, or values of the option that `axis="options.NAME"` names.
         """
         from kvcliff.analysis.investigate.asking import Arguments, ask, ready_target
-        from kvcliff.analysis.investigate.document import document_of, plan_of, store, terminal_text
+        from kvcliff.analysis.investigate.document import document_of, plan_of
         from kvcliff.analysis.investigate.driver import Investigation
-        from kvcliff.analysis.investigate.search import forecast
+        from kvcliff.analysis.investigate.forecast import forecast
+        from kvcliff.analysis.investigate.render import store, terminal_text
 
         lab = self._lab()
         if target:

@@ -24,8 +24,8 @@ def test_the_posterior_agrees_with_integration_by_hand():
 
 def test_a_repeatable_fault_is_bisected_and_a_rare_one_is_tried_lower():
     sure, rare = (Posterior(0, {0: Tally(30, 0), 1000: seen}) for seen in (Tally(0, 40), Tally(32, 8)))
-    assert sure.most_telling(bool) == pytest.approx(500, abs=30) and sure.rate > 0.99
-    assert rare.rate == pytest.approx(0.21, abs=0.02) and rare.most_telling(bool) < 450
+    assert sure.most_informative(bool) == pytest.approx(500, abs=30) and sure.rate > 0.99
+    assert rare.rate == pytest.approx(0.21, abs=0.02) and rare.most_informative(bool) < 450
 
 
 def test_rarer_faults_need_more_passes():

@@ -7,9 +7,11 @@ import investigate_faults as faults
 import pytest
 from investigate_faults import Fault, Scene
 
-from kvcliff.analysis.investigate.evidence import Observation, Shape
+from kvcliff.analysis.investigate.budget import budget
+from kvcliff.analysis.investigate.forecast import forecast
 from kvcliff.analysis.investigate.question import Question, Rebuild
-from kvcliff.analysis.investigate.search import advance, budget, forecast
+from kvcliff.analysis.investigate.search import advance
+from kvcliff.analysis.investigate.trials import Observation, Shape
 from kvcliff.analysis.investigate.wording import summary
 from kvcliff.core.protocol import GpuUse
 from kvcliff.core.records import Abilities, Settings

@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from kvcliff.analysis.investigate.evidence import Shape
-from kvcliff.analysis.investigate.models import probe_for, state_shape
+from kvcliff.analysis.investigate.shapes import probe_for, state_shape
+from kvcliff.analysis.investigate.trials import Shape
 from kvcliff.config.models import Model
 from kvcliff.core.errors import KvcliffError
 from kvcliff.models.export.ready import ReadyForm

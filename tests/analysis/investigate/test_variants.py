@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kvcliff.analysis.investigate.models import Variants
+from kvcliff.analysis.investigate.variants import Variants
 from kvcliff.config.models import Bundle
 from kvcliff.config.schema import Config
 from kvcliff.models.export.ready import ReadyForm

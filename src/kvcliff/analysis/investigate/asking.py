@@ -5,20 +5,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kvcliff.analysis.investigate.axes import option_axis, option_that_separates, target_axis
-from kvcliff.analysis.investigate.evidence import Trial
-from kvcliff.analysis.investigate.models import state_shape, variants_of
-from kvcliff.analysis.investigate.question import (
-    OPTION_AXIS,
+from kvcliff.analysis.investigate.defaults import (
     Ends,
-    Question,
-    SearchAxis,
     Subject,
     choose_ends,
     choose_options,
     choose_subject,
     failing_rows,
 )
+from kvcliff.analysis.investigate.question import OPTION_AXIS, Question, SearchAxis
+from kvcliff.analysis.investigate.shapes import state_shape
 from kvcliff.analysis.investigate.sizes import power_of_two_from
+from kvcliff.analysis.investigate.trials import Trial
+from kvcliff.analysis.investigate.variants import variants_of
 from kvcliff.config import limits
 from kvcliff.core.errors import KvcliffError
 from kvcliff.core.options import Options, OptionValue, typed_value
@@ -103,31 +102,31 @@ def ask(lab: Lab, table: Table, options: Arguments) -> tuple[Subject, Question]:
     return subject, question
 
 
-def _axis(options: Arguments) -> str | None:
-    axis = options.axis or ("target" if options.targets else None)
+def _axis(arguments: Arguments) -> str | None:
+    axis = arguments.axis or ("target" if arguments.targets else None)
     is_option = bool(axis and axis.startswith(OPTION_AXIS) and axis != OPTION_AXIS)
     if axis not in (None, "capacity", "fill", "target") and not is_option:
         raise KvcliffError(f"--axis is capacity, fill, target or options.NAME, not {axis!r:.60}.")
-    if (axis == "target") != bool(options.targets):
+    if (axis == "target") != bool(arguments.targets):
         raise KvcliffError(
             "--axis target goes with --targets A,B,C: two or more targets, oldest build first."
         )
-    if options.values and not is_option:
+    if arguments.values and not is_option:
         raise KvcliffError("--values lists an option's values in order, so it goes with --axis options.NAME.")
     return axis
 
 
-def _subject(lab: Lab, rows: Sequence[Row], options: Arguments) -> Subject:
-    target = options.target
-    if options.targets:
+def _subject(lab: Lab, rows: Sequence[Row], arguments: Arguments) -> Subject:
+    target = arguments.target
+    if arguments.targets:
         if target:
             raise KvcliffError("Give --target or --targets, not both.")
-        for name in options.targets:
+        for name in arguments.targets:
             ready_target(lab, name)
-        failing = _reported([row for row in rows if row.target in options.targets and _is_own(lab, row)])
-        target = failing[0].target if failing else options.targets[-1]
-    model = options.model and (lab.name_on(options.model, target) if target else options.model)
-    return choose_subject(lab.config, rows, model, target, options.prompt)
+        failing = _reported([row for row in rows if row.target in arguments.targets and _is_own(lab, row)])
+        target = failing[0].target if failing else arguments.targets[-1]
+    model = arguments.model and (lab.name_on(arguments.model, target) if target else arguments.model)
+    return choose_subject(lab.config, rows, model, target, arguments.prompt)
 
 
 def _is_own(lab: Lab, row: Row) -> bool:
@@ -141,21 +140,21 @@ def _reported(rows: Sequence[Row]) -> list[Row]:
 
 
 def _along_size(
-    lab: Lab, subject: Subject, question: Question, rows: Sequence[Row], options: Arguments
+    lab: Lab, subject: Subject, question: Question, rows: Sequence[Row], arguments: Arguments
 ) -> Question:
-    chosen = options.runtime_options
+    chosen = arguments.runtime_options
     if chosen is None:
         chosen = choose_options(_reported(rows) or rows)
     rows = [row for row in rows if row.option_set == chosen]
-    if question.dynamic and options.axis == "capacity":
+    if question.dynamic and arguments.axis == "capacity":
         raise KvcliffError(
             f"Target {subject.target} has a dynamic cache, so it has no capacity to vary. Use --axis fill."
         )
-    ends = _ends(question, rows, options)
+    ends = _ends(question, rows, arguments)
     if ends.good >= ends.bad:
         raise KvcliffError(f"--good ({ends.good}) must be smaller than --bad ({ends.bad}).")
     like = ends.like or _first_in_matrix(lab, subject) or Settings(capacity=ends.bad)
-    tokens, context = options.tokens or like.tokens, question.context
+    tokens, context = arguments.tokens or like.tokens, question.context
     # The search adds these back where the fault needs them. All else stays as in the cell that failed.
     plain = {name: DEFAULTS[name] for name in ("compile_cache", "temperature", "fill", "turns")}
     strategy = "fixed" if "fixed" in question.abilities.strategies else "growing"
@@ -165,8 +164,8 @@ def _along_size(
     if ends.axis == "fill":
         roomy = power_of_two_from(ends.bad + tokens)
         usual = like.capacity if like.capacity >= ends.bad + tokens else min(roomy, context or roomy)
-        base = base.model_copy(update={"capacity": options.capacity or usual})
-    elif options.capacity:
+        base = base.model_copy(update={"capacity": arguments.capacity or usual})
+    elif arguments.capacity:
         raise KvcliffError("--capacity is the cache's size for --axis fill. Here, --good and --bad give it.")
     in_matrix = any(row.current for row in failing_rows(rows))
     return replace(
@@ -182,11 +181,11 @@ def _along_size(
     )
 
 
-def _ends(question: Question, rows: Sequence[Row], options: Arguments) -> Ends:
+def _ends(question: Question, rows: Sequence[Row], arguments: Arguments) -> Ends:
     """Where the matrix has no passing size, the good end is the smallest size that can run."""
-    good, bad = _size("--good", options.good), _size("--bad", options.bad)
+    good, bad = _size("--good", arguments.good), _size("--bad", arguments.bad)
     named: SearchAxis = "fill" if question.dynamic or question.axis == "fill" else "capacity"
-    axis = named if options.axis or question.dynamic else None
+    axis = named if arguments.axis or question.dynamic else None
     failing = _reported(rows)
     if good and bad:
         return Ends(named, good, bad, failing[0].settings if failing else None)
@@ -200,7 +199,7 @@ def _ends(question: Question, rows: Sequence[Row], options: Arguments) -> Ends:
     if named == "fill":
         high = bad or max(like.fill, least)
         return Ends(named, least if least < high else 1, high, like)
-    return Ends(named, least + (options.tokens or like.tokens), bad or like.capacity, like)
+    return Ends(named, least + (arguments.tokens or like.tokens), bad or like.capacity, like)
 
 
 def _size(flag: str, value: OptionValue | None) -> int | None:
@@ -215,10 +214,10 @@ def _size(flag: str, value: OptionValue | None) -> int | None:
 
 
 def _along_values(
-    lab: Lab, subject: Subject, question: Question, rows: Sequence[Row], options: Arguments
+    lab: Lab, subject: Subject, question: Question, rows: Sequence[Row], arguments: Arguments
 ) -> Question:
     """A search over targets or over an option keeps the whole cell that failed."""
-    name, given = question.axis.removeprefix(OPTION_AXIS), options.runtime_options
+    name, given = question.axis.removeprefix(OPTION_AXIS), arguments.runtime_options
 
     def apart_from_axis(values: Options) -> Options:
         return Options({key: each for key, each in values.items() if OPTION_AXIS + key != question.axis})
@@ -229,27 +228,27 @@ def _along_values(
     like = (
         failing[0].settings
         if failing
-        else _heaviest(lab, subject, options.targets or [subject.target], given)
+        else _heaviest(lab, subject, arguments.targets or [subject.target], given)
     )
-    if like is None and not options.capacity:
+    if like is None and not arguments.capacity:
         raise KvcliffError(
             f"Give --capacity, or put model {subject.model} with prompt {subject.prompt} in the matrix."
         )
     like = like or Settings(capacity=1, strategy=question.abilities.strategies[0])
     changes: dict[str, Any] = {
-        "capacity": options.capacity or like.capacity,
-        "tokens": options.tokens or like.tokens,
+        "capacity": arguments.capacity or like.capacity,
+        "tokens": arguments.tokens or like.tokens,
         "options": apart_from_axis(like.options if given is None else given),
     }
     question = replace(question, base=like.model_copy(update=changes), may_change_axis=False)
     if question.axis == "target":
-        return target_axis(question, options.targets, options.good, options.bad)
+        return target_axis(question, arguments.targets, arguments.good, arguments.bad)
     if name not in question.abilities.options:
         declared = ", ".join(question.abilities.options) or "none"
         raise KvcliffError(f"Target {subject.target} has no option {name!r:.60}. It declares: {declared}.")
     listed = [cell.settings.options.get(name) for cell in lab.config.cells() if cell.target == subject.target]
     in_matrix = [value for value in listed if value is not None]
-    return option_axis(question, rows, in_matrix, options.values, options.good, options.bad)
+    return option_axis(question, rows, in_matrix, arguments.values, arguments.good, arguments.bad)
 
 
 def _cells(lab: Lab, subject: Subject) -> list[Cell]:

@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kvcliff.analysis.investigate.evidence import Trial
-from kvcliff.analysis.investigate.question import OPTION_AXIS, Question, failing_rows, value_of
+from kvcliff.analysis.investigate.defaults import failing_rows
+from kvcliff.analysis.investigate.question import OPTION_AXIS, Question, value_of
+from kvcliff.analysis.investigate.trials import Trial
 from kvcliff.core.errors import KvcliffError
 from kvcliff.core.options import OptionValue, shown_value, typed_value
 from kvcliff.core.rows import Row

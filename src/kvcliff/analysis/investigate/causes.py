@@ -42,9 +42,9 @@ CAUSES = (
         may_crash="the engine loads with frequent reshapes, which can crash a graph of fixed shapes",
     ),
 )
-CAUSE = {rival.name: rival for rival in CAUSES}
+CAUSE = {cause.name: cause for cause in CAUSES}
 
 
 def names_of(*kinds: Kind) -> tuple[str, ...]:
     """The names of the causes of these kinds, in the order in which they are reported."""
-    return tuple(rival.name for rival in CAUSES if rival.kind in kinds)
+    return tuple(cause.name for cause in CAUSES if cause.kind in kinds)

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
-from kvcliff.analysis.investigate.edge import bisect, locate
-from kvcliff.analysis.investigate.evidence import EvidenceReader, Trial
+from kvcliff.analysis.investigate.edge import bisect
+from kvcliff.analysis.investigate.evidence import EvidenceReader
 from kvcliff.analysis.investigate.findings import Condition, Conditions
+from kvcliff.analysis.investigate.flaky_edge import find_flaky_edge
 from kvcliff.analysis.investigate.question import OPTION_AXIS, Question, value_of
 from kvcliff.analysis.investigate.sizes import halvings, power_of_two_from
+from kvcliff.analysis.investigate.trials import Trial
 from kvcliff.core.options import OptionValue
 from kvcliff.core.settings import DEFAULTS
 
@@ -18,23 +20,23 @@ SWITCHES = ("fill", "turns", "temperature", "strategy", "compile_cache")
 _COUNTS = ("fill", "turns", "tokens", "capacity")  # of these the fault may need so many; of others, one value
 
 
-def simplify(book: EvidenceReader, question: Question) -> Question:
+def simplify(reader: EvidenceReader, question: Question) -> Question:
     """The question without the switches that its bad end fails without, and with a prompt that fits."""
     for name in SWITCHES:
         simpler = question.but(**{name: _default(question, name)})
-        if name != question.axis and book.fails(simpler.at(question.bad), f"does it need `{name}`?"):
+        if name != question.axis and reader.fails(simpler.at(question.bad), f"does it need `{name}`?"):
             question = simpler
     if question.axis != "capacity" or question.smallest <= question.good:
         return question
     fits = question.but(fill=question.good - question.base.tokens)
-    if book.fails(fits.at(question.bad), "does a prompt that fits the good end fail?"):
+    if reader.fails(fits.at(question.bad), "does a prompt that fits the good end fail?"):
         return fits
     if question.may_change_axis or question.smallest >= question.bad:
         return question.along("fill", question.at(question.bad), fits.base.fill, question.base.fill)
     return replace(question, good=question.smallest)
 
 
-def conditions_of(book: EvidenceReader, question: Question, first_bad: int) -> Conditions:
+def conditions_of(reader: EvidenceReader, question: Question, first_bad: int) -> Conditions:
     """What the fault needs beside its place on the axis.
 
     Whether it needs a setting is tried at the bad end, and how much of it at the edge, so that the least
@@ -48,14 +50,14 @@ def conditions_of(book: EvidenceReader, question: Question, first_bad: int) -> C
             failing = corner
         for least in _least_values(question, failing, name):
             reduced, purpose = question.changed(failing, name, least), f"does it need `{name}`?"
-            fails = None if reduced == failing else book.fails(reduced, purpose)
-            if fails and not book.may_be_another_fault(reduced, failing):
+            fails = None if reduced == failing else reader.fails(reduced, purpose)
+            if fails and not reader.may_be_another_fault(reduced, failing):
                 if not question.is_of_size:  # there, `simplify` has done this for all that can hide another
                     corner = failing = reduced
-            elif fails is False and book.passes(reduced, purpose, times=1 + (book.spare > RUNS_AFTER)):
+            elif fails is False and reader.passes(reduced, purpose, times=1 + (reader.spare > RUNS_AFTER)):
                 if name not in _COUNTS:
                     conditions[name] = Condition((failing, reduced), equals=value_of(failing, name))
-                elif found := _range_of(book, question, corner, name, (failing, reduced)):
+                elif found := _range_of(reader, question, corner, name, (failing, reduced)):
                     conditions[name] = found
                     corner = question.changed(corner, name, found.least) if name == "fill" else corner
             if fails is not None:
@@ -63,13 +65,13 @@ def conditions_of(book: EvidenceReader, question: Question, first_bad: int) -> C
     return conditions
 
 
-def undecided_switches(book: EvidenceReader, question: Question) -> list[str]:
+def undecided_switches(reader: EvidenceReader, question: Question) -> list[str]:
     """The switches that the search kept without learning whether the fault needs them."""
     return [
         f"`{name}: {getattr(question.base, name)}`"
         for name in SWITCHES
         for without in [question.but(**{name: _default(question, name)}).at(question.bad)]
-        if without in book.purposes and without not in book.results
+        if without in reader.purposes and without not in reader.results
     ]
 
 
@@ -116,24 +118,24 @@ def _count(question: Question, trial: Trial, name: str) -> int:
 
 
 def _range_of(
-    book: EvidenceReader, question: Question, corner: Trial, name: str, trials: tuple[Trial, Trial]
+    reader: EvidenceReader, question: Question, corner: Trial, name: str, trials: tuple[Trial, Trial]
 ) -> Condition | None:
     """How much of a setting the fault needs, and for a size also how much it bears."""
     low, high = _count(question, trials[1], name), _count(question, corner, name)
     along = question.along(name, corner, low, high)
     if high - low <= 1:
         return Condition(trials, least=high)
-    if not book.fails(along.at(high), f"how much `{name}` does it need?"):
+    if not reader.fails(along.at(high), f"how much `{name}` does it need?"):
         return Condition(trials, least=high)
-    book.budget += halvings(low, high) + RUNS_AT_A_THRESHOLD
-    edge = locate(book, along) if book.patience else bisect(book, along, low, high)
+    reader.budget += halvings(low, high) + RUNS_AT_A_THRESHOLD
+    edge = find_flaky_edge(reader, along) if reader.is_flaky else bisect(reader, along, low, high)
     if edge is None:
         return None
     for size in (edge.last_good, edge.first_bad):
-        book.fails(along.at(size), f"confirm how much `{name}` it needs", times=2)
+        reader.fails(along.at(size), f"confirm how much `{name}` it needs", times=2)
     far = min(along.largest, 4 * high)
-    if far > high and book.passes(along.at(far), f"does it fail with more `{name}` too?", times=2):
+    if far > high and reader.passes(along.at(far), f"does it fail with more `{name}` too?", times=2):
         return Condition(
-            trials, least=edge.first_bad, most=bisect(book, along, high, far, falling=True).last_good
+            trials, least=edge.first_bad, most=bisect(reader, along, high, far, falling=True).last_good
         )
     return Condition(trials, least=edge.first_bad)

@@ -2,80 +2,28 @@
 
 import itertools
 import statistics
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from kvcliff.analysis.check.alongside import for_diagnosis
-from kvcliff.analysis.investigate.evidence import Experiment, Observation, Observations, Outcome, Trial
+from kvcliff.analysis.investigate.defaults import Subject
 from kvcliff.analysis.investigate.findings import Conclusion
-from kvcliff.analysis.investigate.models import probe_for, probe_name, variants_of
-from kvcliff.analysis.investigate.question import Question, Subject
+from kvcliff.analysis.investigate.outcomes import attempts_of
+from kvcliff.analysis.investigate.question import Question
 from kvcliff.analysis.investigate.search import advance
+from kvcliff.analysis.investigate.shapes import probe_for, probe_name
+from kvcliff.analysis.investigate.trials import Experiment, Observation, Observations, Trial
+from kvcliff.analysis.investigate.variants import variants_of
 from kvcliff.config.models import Model
 from kvcliff.config.schema import Prompt
-from kvcliff.core import proof
 from kvcliff.core.errors import KvcliffError, NotNow
-from kvcliff.core.proof import PASSING
 from kvcliff.core.records import Abilities, Cell, Settings
 from kvcliff.core.rows import Table
 from kvcliff.judge.case import Case
-from kvcliff.judge.policy import Policy
-from kvcliff.judge.verdicts import judge
 from kvcliff.models.synthetic.tokens import probe_prompt
 from kvcliff.pipeline.lab import Lab
-
-
-def attempts_of(
-    cases: Mapping[Trial, Case], others: Iterable[Case], policy: Policy, also_bad: Collection[str]
-) -> dict[Trial, list[Observation]]:
-    """Judges each attempt alone, so that repeats with different garbage are still one fault.
-
-    `others` are the same target's further cells, which the judge may use as controls.
-    """
-    own = {case.records[0].cell_key for case in cases.values()}
-    controls = [case for case in others if case.records[0].cell_key not in own]
-    judgements = judge([*cases.values(), *controls], policy)
-    return {
-        trial: [
-            _attempt(case, each, also_bad, judgement.verdict == "flaky") for each in judgement.each_attempt
-        ]
-        for (trial, case), judgement in zip(cases.items(), judgements, strict=False)
-    }
-
-
-def _attempt(case: Case, judged: proof.Attempt, also_bad: Collection[str], flaky: bool) -> Observation:
-    outcome, remark = _outcome(case, judged, also_bad)
-    died = judged.verdict in {"crashed", "hung"}.difference(also_bad)
-    record = judged.record
-    return Observation(
-        outcome, judged.verdict, remark, record.run_id, record.gpu, died, _onset(judged), flaky
-    )
-
-
-def _onset(judged: proof.Attempt) -> int | None:
-    """A crash, an impossible speed, or work that the GPU dropped shows no place in the output."""
-    gpu = judged.record.gpu
-    if judged.finding is None or judged.too_fast or (gpu and gpu.failed):
-        return None
-    return proof.trusted_tokens([judged])
-
-
-def _outcome(case: Case, judged: proof.Attempt, also_bad: Collection[str]) -> tuple[Outcome, str]:
-    bound, asked = judged.record.bound_capacity, case.settings.capacity
-    if bound not in (None, asked) and not case.abilities.dynamic:  # whatever it shows is of another size
-        return "unbound", f"The runtime bound {bound}, not {asked}."
-    if proof.shows_fault([judged]) or judged.verdict in also_bad:
-        return "bad", judged.reason
-    if proof.proves_health([judged]):
-        return "good", judged.reason
-    if judged.verdict == "refused":
-        return "lost", judged.reason
-    if judged.verdict in PASSING and bound is None and not case.abilities.dynamic:
-        return "unbound", "The runner did not report the capacity that it bound."
-    return "unclear", f"It is {judged.verdict}: {judged.reason}"
-
 
 PROBE_PROMPT = "probe prompt"
 _LONGEST_STEM = 40

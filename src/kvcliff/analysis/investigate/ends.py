@@ -19,32 +19,32 @@ class NoSizePasses(NoEdge):
     """The fault shows at the smallest size too."""
 
 
-def reproduce(book: EvidenceReader, asked: Question) -> Question:
+def reproduce(reader: EvidenceReader, asked: Question) -> Question:
     """The question under the first conditions that make its bad end fail."""
     end = asked.at(asked.bad)
-    variations: Iterable[Question] = _variations(book, asked)
-    if book.patience:  # repeats have disagreed, so some variation has failed, though perhaps not at once
-        variations = sorted(variations, key=lambda each: not book.count(each.at(each.bad), "bad"))
-        book.adopt((each.at(each.bad) for each in variations), "bring the fault out")
-    elif book.fails(end, "check the bad end") is None and book.count(end, "unclear"):
-        book.fails(asked.at(asked.good), "check the good end")  # the judge can compare the two
+    variations: Iterable[Question] = _variations(reader, asked)
+    if reader.is_flaky:  # repeats have disagreed, so some variation has failed, though perhaps not at once
+        variations = sorted(variations, key=lambda each: not reader.count(each.at(each.bad), "bad"))
+        reader.adopt((each.at(each.bad) for each in variations), "bring the fault out")
+    elif reader.fails(end, "check the bad end") is None and reader.count(end, "unclear"):
+        reader.fails(asked.at(asked.good), "check the good end")  # the judge can compare the two
     for question in variations:
         trial = question.at(question.bad)
-        if book.fails(trial, "bring the fault out another way"):
+        if reader.fails(trial, "bring the fault out another way"):
             return question
-        if book.count(trial, "bad"):
+        if reader.count(trial, "bad"):
             raise Disagreement(trial)
-    if not book.passes(end, "check the bad end"):
+    if not reader.passes(end, "check the bad end"):
         raise NoEdge(
-            f"The bad end was not shown to be bad: {book.remark(end)}. "
+            f"The bad end was not shown to be bad: {reader.remark(end)}. "
             "Give another --bad size, or --count-as-bad suspect if a suspect output is the fault."
         )
-    other = _turned(asked) if asked.axis == "target" else _fullest(book, asked)
+    other = _turned(asked) if asked.axis == "target" else _fullest(reader, asked)
     repeats = BAD_END_REPEATS + asked.extra_runs
     for times in range(2, repeats + 1):
         for trial in (end, other.at(other.bad)):
-            book.fails(trial, "does it fail only now and then?", times=times, retry=False)
-    passes = book.count(end, "good")
+            reader.fails(trial, "does it fail only now and then?", times=times, retry=False)
+    passes = reader.count(end, "good")
     raise NoEdge(
         f"The bad end is not bad: {end} passes, and no other condition tried makes it fail. Its {passes} "
         f"runs could miss a fault that strikes up to {share_missed(passes, asked.confidence):.0%} of runs. "
@@ -52,14 +52,16 @@ def reproduce(book: EvidenceReader, asked: Question) -> Question:
     )
 
 
-def check_good_end(book: EvidenceReader, question: Question) -> Question:
+def check_good_end(reader: EvidenceReader, question: Question) -> Question:
     """The question with a good end that passes: its own, or failing that one along the prompt or the list."""
     end = question.at(question.good)
-    fails = book.fails(end, "check the good end")
+    fails = reader.fails(end, "check the good end")
     if fails is False:
         return question
     if fails is None:
-        raise NoEdge(f"The good end was not shown to be good: {book.remark(end)}. Give another --good size.")
+        raise NoEdge(
+            f"The good end was not shown to be good: {reader.remark(end)}. Give another --good size."
+        )
     if (
         question.axis == "capacity"
         and question.may_change_axis
@@ -68,23 +70,23 @@ def check_good_end(book: EvidenceReader, question: Question) -> Question:
         along_prompt = question.along(
             "fill", question.at(question.bad), question.prompt_tokens, question.base.fill
         )
-        return check_good_end(book, along_prompt)
+        return check_good_end(reader, along_prompt)
     for size in _inner(question) if question.axis == "target" else ():
-        if book.passes(question.at(size), "look for a target that passes"):
+        if reader.passes(question.at(size), "look for a target that passes"):
             # It was fixed before it broke again. The search reports both.
             return replace(question, good=size)
-    book.fails(end, "check the good end", times=3)  # it may be flaky
+    reader.fails(end, "check the good end", times=3)  # it may be flaky
     if not question.is_of_size:
         raise NoEdge(f"The good end is not good: {end} fails. Start from a value or a target that passes.")
     least = question.at(question.smallest)
-    if book.fails(least, "does any size pass?"):
+    if reader.fails(least, "does any size pass?"):
         raise NoSizePasses(f"The good end is not good: {end} fails, and no size passes, down to {least}.")
-    known = f" ({least} passes)" if book.results.get(least) is False else ""
+    known = f" ({least} passes)" if reader.results.get(least) is False else ""
     other = ", or try --axis capacity" if question.axis == "fill" else ""
     raise NoEdge(f"The good end is not good: {end} fails. Give a smaller --good size{known}{other}.")
 
 
-def _variations(book: EvidenceReader, asked: Question) -> Iterator[Question]:
+def _variations(reader: EvidenceReader, asked: Question) -> Iterator[Question]:
     """Several conditions come at once before each alone: that is fewer runs, but one may hide another."""
     yield asked
     if asked.axis == "target":
@@ -96,7 +98,7 @@ def _variations(book: EvidenceReader, asked: Question) -> Iterator[Question]:
         yield replace(asked, base=asked.reported).but(
             capacity=asked.base.capacity, tokens=asked.base.tokens, options=asked.base.options, fill=fill
         )
-    switches = _switches(book, asked)
+    switches = _switches(reader, asked)
     yield asked.but(**switches)
     if _longest(asked):
         yield asked.but(fill=_longest(asked))
@@ -105,25 +107,25 @@ def _variations(book: EvidenceReader, asked: Question) -> Iterator[Question]:
     for name, value in (("strategy", "growing"), ("temperature", asked.temperature), ("turns", 2)):
         if name != "turns" or asked.base.tokens > 1:
             yield asked.but(**{name: value})
-    yield _fullest(book, asked)
+    yield _fullest(reader, asked)
     yield from (replace(asked, bad=size) for size in inner[1:])
     if asked.has_compile_cache:
         yield asked.but(compile_cache="evicted")
 
 
-def _switches(book: EvidenceReader, asked: Question) -> dict[str, object]:
+def _switches(reader: EvidenceReader, asked: Question) -> dict[str, object]:
     """The settings that bring faults out, as far as the runner declares them."""
     turns = max(asked.base.turns, min(2, asked.base.tokens))
     wanted = {"strategy": "growing", "temperature": asked.temperature, "turns": turns}
     return {
         name: value
         for name, value in wanted.items()
-        if book.can_run(asked.but(**{name: value}).at(asked.bad))
+        if reader.can_run(asked.but(**{name: value}).at(asked.bad))
     }
 
 
-def _fullest(book: EvidenceReader, asked: Question) -> Question:
-    return asked.but(**_switches(book, asked), fill=_longest(asked) or asked.base.fill)
+def _fullest(reader: EvidenceReader, asked: Question) -> Question:
+    return asked.but(**_switches(reader, asked), fill=_longest(asked) or asked.base.fill)
 
 
 def _longest(asked: Question) -> int:

@@ -3,17 +3,21 @@
 from dataclasses import replace
 
 from kvcliff.analysis.investigate.causes import CAUSE, names_of
-from kvcliff.analysis.investigate.evidence import EvidenceReader, Trial
+from kvcliff.analysis.investigate.evidence import EvidenceReader
 from kvcliff.analysis.investigate.findings import Cause, CauseFinding, Conditions, Edge, Findings
 from kvcliff.analysis.investigate.memory import try_with_ballast, weigh_readings
 from kvcliff.analysis.investigate.probing import compare_probes
 from kvcliff.analysis.investigate.question import Question, Rebuild
+from kvcliff.analysis.investigate.trials import Trial
 
+SIZE_CAUSES: tuple[Cause, ...] = names_of("size")
 # Evicting may cure a stale cache for good, so it comes after every warm run of the search.
-CONDITIONS: tuple[Cause, ...] = tuple(sorted(names_of("setting"), key=lambda name: name == "compile-cache"))
+SETTING_CAUSES: tuple[Cause, ...] = tuple(
+    sorted(names_of("setting"), key=lambda name: name == "compile-cache")
+)
 
 
-def paired_cells(book: EvidenceReader, question: Question) -> Findings:
+def paired_cells(reader: EvidenceReader, question: Question) -> Findings:
     """Tries the failing cell without each setting that could be the cause.
 
     The last trial of a `supported` finding is the paired cell, which passes.
@@ -23,9 +27,9 @@ def paired_cells(book: EvidenceReader, question: Question) -> Findings:
     if question.dynamic:
         why = "The cache is dynamic: it always grows, so there is no fixed one to compare it with."
         findings["growth-copy"] = CauseFinding("open", why)
-    for cause in CONDITIONS:
+    for cause in SETTING_CAUSES:
         if cause not in findings:
-            findings[cause] = paired_finding(book, cause, failing, failing.but(**CAUSE[cause].settings))
+            findings[cause] = paired_finding(reader, cause, failing, failing.but(**CAUSE[cause].settings))
     if failing.settings.compile_cache == "evicted":
         why = f"It showed only with the compile cache evicted ({failing}), so compiling plays a part."
         findings["compile-cache"] = CauseFinding("open", why, (failing,))
@@ -51,7 +55,9 @@ def paired_finding(reader: EvidenceReader, cause: Cause, failing: Trial, paired:
 def excluded_by_failure(question: Question, failing: Trial) -> Findings:
     """Excludes each setting that this failing trial already lacks."""
     lacking = {
-        cause: CAUSE[cause].without for cause in CONDITIONS if failing.but(**CAUSE[cause].settings) == failing
+        cause: CAUSE[cause].without
+        for cause in SETTING_CAUSES
+        if failing.but(**CAUSE[cause].settings) == failing
     }
     if not question.has_compile_cache:
         lacking["compile-cache"] = "a target that declares no compile cache"
@@ -69,57 +75,52 @@ def compare_bundles(reader: EvidenceReader, question: Question) -> Findings:
 
 def _compare(reader: EvidenceReader, question: Question, rebuild: Rebuild) -> CauseFinding:
     """On the model itself where it can be rebuilt, and else on a probe that has shown its edge."""
-    rival, own = CAUSE[rebuild.cause], question.at(question.bad)
-    if rebuild.absent and rival.may_crash and any(each.was_cut_short for each in reader.attempts(own)):
-        return CauseFinding(
-            "open", f"It crashes or hangs with {rival.without}, but {rival.may_crash}.", (own,)
-        )
+    spec, own = CAUSE[rebuild.cause], question.at(question.bad)
+    if rebuild.absent and spec.may_crash and any(each.was_cut_short for each in reader.attempts(own)):
+        return CauseFinding("open", f"It crashes or hangs with {spec.without}, but {spec.may_crash}.", (own,))
     if rebuild.absent:
-        return CauseFinding("excluded", f"It fails with {rival.without}.", (own,))
+        return CauseFinding("excluded", f"It fails with {spec.without}.", (own,))
     failing = [own] if rebuild.of_model else []
     if rebuild.of_probe:
         failing += reader.reproducers[:1]
     finding = CauseFinding("open", "Not tried.")
     for trial in failing:
-        if trial.but(**rival.settings) != trial:  # the pair would differ in two things
-            finding = CauseFinding("open", f"Not tried: {rival.without} cannot run as {trial}.")
+        if trial.but(**spec.settings) != trial:  # the pair would differ in two things
+            finding = CauseFinding("open", f"Not tried: {spec.without} cannot run as {trial}.")
             continue
-        finding = paired_finding(reader, rival.name, trial, replace(trial, rebuilt=rival.name))
+        finding = paired_finding(reader, spec.name, trial, replace(trial, rebuilt=spec.name))
         if finding.status != "open":
             scope = " That is a probe with the same fault, not the model itself." if trial.probe else ""
             return replace(finding, why=finding.why + scope)
     return replace(finding, why=f"{finding.why} {rebuild.advice}")
 
 
-SIZE_CAUSES: tuple[Cause, ...] = names_of("size")
-
-
 def separate(
-    book: EvidenceReader, question: Question, edge: Edge, conditions: Conditions | None = None
+    reader: EvidenceReader, question: Question, edge: Edge, conditions: Conditions | None = None
 ) -> Findings:
     """Runs the experiments that tell the causes of a confirmed edge apart."""
-    findings = paired_cells(book, question)
-    along = _along_size(book, question, edge, conditions or {})
-    needed = [cause for cause in CONDITIONS if findings[cause].status == "supported"]
+    findings = paired_cells(reader, question)
+    along = _along_size(reader, question, edge, conditions or {})
+    needed = [cause for cause in SETTING_CAUSES if findings[cause].status == "supported"]
     if needed:
         # With its setting as the cause, a size is only where that shows.
-        findings |= _conditional(book, question, needed[0], findings[needed[0]])
+        findings |= _beside_a_needed_setting(reader, question, needed[0], findings[needed[0]])
         findings |= {cause: each for cause, each in along.items() if each.status == "excluded"}
     else:
-        findings |= _unconditional(book, question, edge, along, conditions or {})
-        for condition in CONDITIONS:
+        findings |= _memory_and_size(reader, question, edge, along, conditions or {})
+        for setting in SETTING_CAUSES:
             # Where the cache can only grow, its copies are part of what a longer prompt means.
-            if findings[condition].status == "open" and not (question.dynamic and condition == "growth-copy"):
+            if findings[setting].status == "open" and not (question.dynamic and setting == "growth-copy"):
                 for cause in SIZE_CAUSES:
-                    findings |= _withheld(findings, cause, unless=condition)
-    return findings | compare_bundles(book, question)
+                    findings |= _withheld(findings, cause, unless=setting)
+    return findings | compare_bundles(reader, question)
 
 
 def needed_settings(conditions: Conditions) -> Findings:
     """The causes that the conditions alone support, where there is no edge to experiment on."""
     return {
-        cause: CauseFinding("supported", "{} fails, and {} passes.".format(*needed.trials), needed.trials)
-        for cause in CONDITIONS
+        cause: needed.finding("supported")
+        for cause in SETTING_CAUSES
         for name in CAUSE[cause].settings
         if (needed := conditions.get(name))
         and needed.trials[1].but(**CAUSE[cause].settings) == needed.trials[1]
@@ -131,7 +132,7 @@ def settle(reader: EvidenceReader, findings: Findings, passes: Trial, fails: Tri
     by_ballast = findings["memory-pressure"]
     findings = findings | {"memory-pressure": weigh_readings(reader, by_ballast, passes, fails)}
     if findings["memory-pressure"].status not in ("excluded", by_ballast.status):
-        for cause in (*SIZE_CAUSES, *CONDITIONS):
+        for cause in (*SIZE_CAUSES, *SETTING_CAUSES):
             findings |= _withheld(findings, cause, unless="memory-pressure")
     # A rebuilt bundle may need less memory, and it has no stale entry in the compile cache.
     for rival in ("memory-pressure", "compile-cache"):
@@ -141,30 +142,31 @@ def settle(reader: EvidenceReader, findings: Findings, passes: Trial, fails: Tri
     return findings
 
 
-def _conditional(
-    reader: EvidenceReader, question: Question, condition: Cause, finding: CauseFinding
+def _beside_a_needed_setting(
+    reader: EvidenceReader, question: Question, setting: Cause, finding: CauseFinding
 ) -> Findings:
     """The changed setting cures the fault. It may only save memory, so it is retried with ballast."""
     paired = finding.trials[-1]
-    copied = paired.settings.capacity // 2 if condition == "growth-copy" else 0
+    copied = paired.settings.capacity // 2 if setting == "growth-copy" else 0
     memory = try_with_ballast(reader, question, paired, positions=copied)
     alone = (
         f"The same capacity, state and prompt pass in the paired cell ({paired}), so size alone is not it. "
         "Which size the edge follows was not tried."
     )
     findings: Findings = dict.fromkeys(SIZE_CAUSES, CauseFinding("open", alone, finding.trials))
-    findings |= {"memory-pressure": memory, condition: finding}
+    findings |= {"memory-pressure": memory, setting: finding}
     if memory.status == "supported":
         why = f"{paired} fails as well, given ballast."
-        findings[condition] = CauseFinding("excluded", why, memory.trials)
+        findings[setting] = CauseFinding("excluded", why, memory.trials)
     elif memory.status == "open" and (copied or reader.results.get(memory.trials[-1])):
-        findings |= _withheld(findings, condition, unless="memory-pressure")
+        findings |= _withheld(findings, setting, unless="memory-pressure")
     return findings
 
 
-def _unconditional(
+def _memory_and_size(
     reader: EvidenceReader, question: Question, edge: Edge, along: Findings, conditions: Conditions
 ) -> Findings:
+    """No setting cures the fault, so ballast and probe models say what its edge follows."""
     passing = question.at(edge.last_good)
     memory = try_with_ballast(reader, question, passing, positions=edge.first_bad - edge.last_good)
     findings: Findings = {"memory-pressure": memory}
@@ -189,9 +191,7 @@ def _along_size(reader: EvidenceReader, question: Question, edge: Edge, conditio
         why = f"The same prompt passes at {edge.last_good} and fails at {edge.first_bad}."
         filled = CauseFinding("excluded", why, sides)
         if needed := conditions.get("fill"):
-            filled = CauseFinding(
-                "supported", "{} fails, and {} passes.".format(*needed.trials), needed.trials
-            )
+            filled = needed.finding("supported")
         elif "tokens" in conditions:
             filled = CauseFinding(
                 "open", f"{why} But it needs a long reply, which fills the cache too.", sides
@@ -214,9 +214,8 @@ def _other_capacity(
     """On the fill axis, whether the size of the cache plays a part."""
     if needed := conditions.get("capacity"):
         advice = "Search with --axis capacity and that prompt to tell these causes apart."
-        return CauseFinding(
-            "open", "{} fails, and {} passes. {}".format(*needed.trials, advice), needed.trials
-        )
+        finding = needed.finding("open")
+        return replace(finding, why=f"{finding.why} {advice}")
     failing = sides[1]
     larger = 2 * failing.settings.capacity
     if failing.settings.capacity == failing.settings.fill + failing.settings.tokens and larger <= (

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kvcliff.analysis.investigate.causes import names_of
-from kvcliff.analysis.investigate.evidence import Experiment, Trial
 from kvcliff.analysis.investigate.question import Question
+from kvcliff.analysis.investigate.trials import Experiment, Trial
 from kvcliff.core.options import OptionValue
 
 Cause = str  # a name in causes.py
@@ -53,6 +53,11 @@ class Condition:
     equals: OptionValue | None = None
     least: int | None = None
     most: int | None = None  # None: no upper end was seen
+
+    def finding(self, status: CauseStatus) -> CauseFinding:
+        """The two trials, as what is known of a cause."""
+        failing, passing = self.trials
+        return CauseFinding(status, f"{failing} fails, and {passing} passes.", self.trials)
 
 
 Conditions = dict[str, Condition]

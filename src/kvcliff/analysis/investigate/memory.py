@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Callable, Sequence
 
-from kvcliff.analysis.investigate.evidence import EvidenceReader, Trial
+from kvcliff.analysis.investigate.evidence import EvidenceReader
 from kvcliff.analysis.investigate.findings import CauseFinding
 from kvcliff.analysis.investigate.question import Question
+from kvcliff.analysis.investigate.trials import Trial
 from kvcliff.config.limits import MIB
 from kvcliff.core.protocol import GpuUse
 from kvcliff.report.labels import gpu_words, is_over_limit
@@ -17,7 +18,7 @@ UNKNOWN_BYTES_PER_POSITION = MIB  # more than the cache of any model that fits a
 
 
 def try_with_ballast(
-    book: EvidenceReader, question: Question, passing: Trial, *, positions: int
+    reader: EvidenceReader, question: Question, passing: Trial, *, positions: int
 ) -> CauseFinding:
     """Tests `memory-pressure` by adding ballast to a trial that passes.
 
@@ -28,21 +29,21 @@ def try_with_ballast(
     gap = _state_mib(question, positions)
     large_mib = max(LEAST_LARGE_MIB, 2 * gap if question.shape else gap)
     large = _with_ballast(passing, large_mib)
-    large_fails = book.fails(large, "does ballast move the edge?", retry=False)
+    large_fails = reader.fails(large, "does ballast move the edge?", retry=False)
     if large_fails is False:
         why = f"{passing} still passes with {large_mib} MiB of ballast, more than the failing run adds."
         return CauseFinding("excluded", why, (passing, large))
 
     small_mib = max(LEAST_SMALL_MIB, gap if question.shape else 0)
     small = _with_ballast(passing, small_mib)
-    small_fails = book.fails(small, "does a small ballast move it too?", retry=False)
-    if small_fails and book.may_be_another_fault(small, question.at(question.bad)):
+    small_fails = reader.fails(small, "does a small ballast move it too?", retry=False)
+    if small_fails and reader.may_be_another_fault(small, question.at(question.bad)):
         return CauseFinding("open", f"{small} crashed or hung, which may be another fault.", (passing, small))
-    if small_fails and _is_repeatable(book, passing, small):
+    if small_fails and _is_repeatable(reader, passing, small):
         why = f"{passing} passes, and fails with only {small_mib} MiB of ballast."
         return CauseFinding("supported", why, (passing, small))
     if large_fails is None:
-        return CauseFinding("open", f"{book.remark(large)}.", (large,))
+        return CauseFinding("open", f"{reader.remark(large)}.", (large,))
     why = f"{passing} fails with {large_mib} MiB of ballast, but that much may cause a second fault."
     return CauseFinding("open", why, (passing, large))
 

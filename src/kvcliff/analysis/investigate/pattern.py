@@ -1,24 +1,20 @@
 """The shape of a fault that has more to it than one edge: alignment, bands, or no sharp edge at all.
 
-Each step reads every run on the axis and asks for the first thing that they leave unknown.
+Each step reads every run on the axis and asks for the first thing that they leave unknown. Any new run
+restarts the search, so a step that returns has asked for nothing new.
 """
 
 import math
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
-from kvcliff.analysis.investigate.edge import (
-    between,
-    binds_coarsely,
-    bisect,
-    neighbours,
-    on_axis,
-    results_by_size,
-)
+from kvcliff.analysis.investigate.beyond import neighbours
+from kvcliff.analysis.investigate.edge import between, bisect
 from kvcliff.analysis.investigate.evidence import EvidenceReader
 from kvcliff.analysis.investigate.findings import Edge
 from kvcliff.analysis.investigate.position import look_for_earlier, position_of
 from kvcliff.analysis.investigate.question import Question
+from kvcliff.analysis.investigate.seen import binds_coarsely, on_axis, results_by_size
 from kvcliff.analysis.investigate.sizes import Multiples, roundest
 
 SURVEY_STEPS = 8
@@ -40,35 +36,37 @@ class Pattern:
     gradual: bool
 
 
-def trace(book: EvidenceReader, question: Question) -> Pattern:
+def trace(reader: EvidenceReader, question: Question) -> Pattern:
     """Finds a rule of alignment, the lowest edge, and both ends of each band."""
-    book.adopt(on_axis(book, question), "trace the fault's shape")
-    book.check_agreement()
-    monotone = len(_edges(results_by_size(book, question))) == 1
-    affordable = len(on_axis(book, question)) < MOST_SIZES + question.extra_runs
-    coarse = binds_coarsely(book, question)
+    reader.adopt(on_axis(reader, question), "trace the fault's shape")
+    reader.check_agreement()
+    monotone = len(_edges(results_by_size(reader, question))) == 1
+    affordable = len(on_axis(reader, question)) < MOST_SIZES + question.extra_runs
+    coarse = binds_coarsely(reader, question)
     if question.values is None and affordable and not coarse:
-        question = _with_telling_good_end(book, replace(question, multiples=_find_multiples(book, question)))
-    seen = results_by_size(book, question)
+        question = _with_unspared_good_end(
+            reader, replace(question, multiples=_find_multiples(reader, question))
+        )
+    seen = results_by_size(reader, question)
     edges = _edges(seen)
     ragged = _is_ragged(question, edges)
     if affordable:
-        lowest_edge(book, question)
+        lowest_edge(reader, question)
         for edge in [] if ragged else edges[:MOST_EDGES]:
-            bisect(book, question, edge.last_good, edge.first_bad, falling=seen[edge.last_good])
+            bisect(reader, question, edge.last_good, edge.first_bad, falling=seen[edge.last_good])
         for edge in [] if ragged else edges[:MOST_EDGES]:
             for size in (edge.last_good, edge.first_bad):
-                book.fails(question.at(size), "confirm the edge", times=2)
+                reader.fails(question.at(size), "confirm the edge", times=2)
             for size in [] if coarse else filter(question.can_fail, neighbours(question, edge)):
-                book.fails(question.at(size), "is the edge sharp?", retry=False)
-        look_for_earlier(book, question)
+                reader.fails(question.at(size), "is the edge sharp?", retry=False)
+        look_for_earlier(reader, question)
 
-    edge = _edge_seen(book, question)
+    edge = _edge_seen(reader, question)
     before = edge.first_bad - 1
     if not question.can_fail(before) and between(question, edge.last_good, edge.first_bad) is None:
-        spared = book.passes(question.at(before), "confirm the edge")
+        spared = reader.passes(question.at(before), "confirm the edge")
         edge = Edge(before if spared else edge.last_good, edge.first_bad)
-    position = position_of(book, question)
+    position = position_of(reader, question)
     gradual = ragged or (position is not None and position.kind == "varies")
     stretches = [list(sizes) for fails, sizes in groupby(seen, seen.__getitem__) if fails]
     listed = stretches if len(edges) > 1 and not gradual else []
@@ -78,13 +76,13 @@ def trace(book: EvidenceReader, question: Question) -> Pattern:
     return Pattern(question, edge, monotone, bands, gradual)
 
 
-def lowest_edge(book: EvidenceReader, question: Question) -> Edge:
+def lowest_edge(reader: EvidenceReader, question: Question) -> Edge:
     """Looks below the edge that was found for another, as a fault that is not monotone may have."""
-    edge = _edge_seen(book, question)
+    edge = _edge_seen(reader, question)
     for size in _spread(question):
         if size < edge.last_good:
-            book.fails(question.at(size), "look for a lower edge", retry=False)
-    return _edge_seen(book, question)
+            reader.fails(question.at(size), "look for a lower edge", retry=False)
+    return _edge_seen(reader, question)
 
 
 def describe_pattern(seen: dict[int, bool], first_bad: int) -> str:
@@ -130,34 +128,35 @@ def _spread(question: Question) -> list[int]:
     return [size for start, end in parts if (size := between(question, start, end + 1))]
 
 
-def _with_telling_good_end(book: EvidenceReader, question: Question) -> Question:
+def _with_unspared_good_end(reader: EvidenceReader, question: Question) -> Question:
     """A good end that alignment spares says nothing of the edge, so a size below it takes its place."""
     if question.can_fail(question.good):
         return question
     lower = range(question.smallest, question.good)
     for sizes in (reversed(lower), lower):
         size = next(filter(question.can_fail, sizes), None)
-        if size is not None and book.passes(question.at(size), "check the good end"):
+        if size is not None and reader.passes(question.at(size), "check the good end"):
             return replace(question, good=size)
     return question
 
 
-def _find_multiples(book: EvidenceReader, question: Question) -> Multiples | None:
+def _find_multiples(reader: EvidenceReader, question: Question) -> Multiples | None:
     """The rule of alignment that the runs bear out: from the first failure on, or else up to the last."""
-    seen = results_by_size(book, question)
+    seen = results_by_size(reader, question)
     failing = [size for size, fails in seen.items() if fails]
     for top in (question.largest, failing[-1]):
         inside = {size: fails for size, fails in seen.items() if failing[0] <= size <= top}
         for spared in (True, False):
-            if step := _find_step(book, question, inside, top, spared=spared):
+            if step := _find_step(reader, question, inside, top, spared=spared):
                 return Multiples(step, spared)
     return None
 
 
 def _find_step(
-    book: EvidenceReader, question: Question, seen: dict[int, bool], top: int, *, spared: bool
+    reader: EvidenceReader, question: Question, seen: dict[int, bool], top: int, *, spared: bool
 ) -> int:
     """The number whose multiples alone pass or, without `spared`, alone fail. 0 if there is none."""
+    # If there is such a rule, `marked` are all multiples of its step, and `others` are not.
     marked = [size for size, fails in seen.items() if fails != spared]
     others = [size for size, fails in seen.items() if fails == spared]
     common = math.gcd(*marked)
@@ -174,7 +173,7 @@ def _find_step(
 
     witnesses = [size for size in marked if beside(size) in seen]
     for size in [size for size in marked if size not in witnesses][: max(0, WITNESSES - len(witnesses))]:
-        book.fails(question.at(beside(size)), "does the size beside it differ?", retry=False)
+        reader.fails(question.at(beside(size)), "does the size beside it differ?", retry=False)
     # A lone size is tried against its largest step first, which may rule out all the smaller ones.
     for step in steps if marked[1:] else reversed(steps):
         if step == common and len(witnesses) >= WITNESSES:
@@ -189,7 +188,7 @@ def _find_step(
         below = [size - spared for size in near if question.good < size - spared < min(seen)]
         if above:
             nearest = min(above, key=lambda size: abs(size - question.bad))
-            book.fails(question.at(nearest), f"do multiples of {step} differ?", retry=False)
+            reader.fails(question.at(nearest), f"do multiples of {step} differ?", retry=False)
         elif below:
-            book.fails(question.at(below[-1]), "does it start lower?", retry=False)
+            reader.fails(question.at(below[-1]), "does it start lower?", retry=False)
     return 0

@@ -67,7 +67,7 @@ class Posterior:
             return None
         return min(math.floor(np.interp(1 - confidence, self._edge_up_to, self._ends)), self.first_bad - 1)
 
-    def most_telling(self, usable: Callable[[int], bool]) -> int | None:
+    def most_informative(self, usable: Callable[[int], bool]) -> int | None:
         """The size below `first_bad` whose next run is expected to teach most."""
         spots = np.interp(_QUANTILES, self._edge_up_to, self._ends)
         near = {

@@ -9,9 +9,10 @@ from dataclasses import replace
 from itertools import combinations, product
 from math import prod
 
-from kvcliff.analysis.investigate.evidence import EvidenceReader, Shape, Trial
+from kvcliff.analysis.investigate.evidence import EvidenceReader
 from kvcliff.analysis.investigate.findings import CauseFinding, Edge, Findings
 from kvcliff.analysis.investigate.question import Question
+from kvcliff.analysis.investigate.trials import Shape, Trial
 from kvcliff.models.synthetic.tokens import SHORTEST_PROMPT
 
 FEW_LAYERS = 2
@@ -21,21 +22,21 @@ _KERNEL_STEP = 32  # a head size that this divides stays so, since exports pad i
 _SMALLEST_HEAD = 4
 
 
-def compare_probes(book: EvidenceReader, question: Question, edge: Edge) -> Findings:
+def compare_probes(reader: EvidenceReader, question: Question, edge: Edge) -> Findings:
     """Finds whether probe models have the model's edge at its capacity, or at its size of state."""
-    before = set(book.purposes)
+    before = set(reader.purposes)
     findings = (
-        _same_edge(book, question, edge, tuple(DIMENSIONS))
-        or _scaled_edge(book, question, edge)
-        or _same_edge_at_head_size(book, question, edge)
+        _same_edge(reader, question, edge, tuple(DIMENSIONS))
+        or _scaled_edge(reader, question, edge)
+        or _same_edge_at_head_size(reader, question, edge)
     )
     if findings:
-        book.reproducers += [trial for trial in findings["state-size"].trials if book.results[trial]]
+        reader.reproducers += [trial for trial in findings["state-size"].trials if reader.results[trial]]
         return findings
-    tried = tuple(trial for trial in book.purposes if trial not in before)
-    undecided = [trial for trial in tried if trial not in book.results]
+    tried = tuple(trial for trial in reader.purposes if trial not in before)
+    undecided = [trial for trial in tried if trial not in reader.results]
     if undecided:
-        why = f"{book.remark(undecided[0])}."
+        why = f"{reader.remark(undecided[0])}."
     elif question.shape is None:
         why = "The shape of the model's state is unknown. Give it with --state."
     else:

@@ -1,6 +1,6 @@
 import pytest
 
-from kvcliff.analysis.investigate.question import Subject, choose_ends, choose_subject
+from kvcliff.analysis.investigate.defaults import Subject, choose_ends, choose_subject
 from kvcliff.config.schema import Config
 from kvcliff.core.errors import KvcliffError
 from kvcliff.core.records import Settings
