@@ -69,7 +69,7 @@ class Fault:
             wrong.append("monotone")
         if self.shape.get("gradual") and diagnosis.exact:
             wrong.append("exact")
-        if self.shape.get("gradual") and (found["position"] or math.inf) < self.onset_from:
+        if self.shape.get("gradual") and (found.pop("position") or math.inf) < self.onset_from:
             wrong.append("position")
         if found.pop("conditions").items() - self.shape.get("conditions", {}).items():
             wrong.append("conditions")
@@ -89,7 +89,7 @@ class Fault:
         )
 
 
-_ALWAYS_CHECKED = dict.fromkeys(["multiples", "gradual"])
+_ALWAYS_CHECKED = dict.fromkeys(["multiples", "gradual", "bands", "position"])
 
 
 def shape_of(diagnosis: Conclusion) -> dict[str, object]:
@@ -131,6 +131,7 @@ class Scene:
             shape=shape,
             has_compile_cache=rng.random() < 0.8,
             may_change_axis=True,
+            runs_after=1,  # as on a target with the default `check: true`
         )
         edge = rng.choice([good + 1, good + RANGE]) if rng.random() < 0.2 else good + rng.randint(1, RANGE)
         return cls(question, edge, rng.randrange(200, 5000) * MIB, rng)

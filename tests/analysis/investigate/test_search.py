@@ -149,8 +149,8 @@ def test_a_fault_that_spares_every_third_run_is_nondeterminism(edge, spared):
 
 
 def test_a_disagreement_that_someone_else_recorded_counts():
-    fault, _ = on_the_reported_model(faults.sequence_dimension, 2048)
-    fault.evidence[REPORTED.at(4096)].append(Observation("good"))
+    fault, diagnosis = on_the_reported_model(faults.sequence_dimension, 2048)
+    fault.evidence[REPORTED.at(max(diagnosis.tried))].append(Observation("good"))
     assert fault.investigate(random.Random(0)).named("supported") == ["nondeterminism"]
 
 

@@ -91,6 +91,7 @@ def ask(lab: Lab, table: Table, options: Arguments) -> tuple[Subject, Question]:
         has_compile_cache=target.compile_cache,
         may_change_axis=axis is None,
         extra_runs=options.extra_runs,
+        runs_after=int(lab.config.targets[subject.target].check),  # does it compute a test model?
         abilities=target.abilities or Abilities(),
         confidence=options.confidence,
     )

@@ -16,7 +16,11 @@ USUAL_RUNS = 25
 
 def budget(question: Question) -> int:
     """The runs within which a repeatable, monotone fault is diagnosed."""
-    return runs_without_rebuilds(question) + RUNS_FOR_A_REBUILD * question.possible_rebuilds
+    return (
+        runs_without_rebuilds(question)
+        + question.runs_after
+        + RUNS_FOR_A_REBUILD * question.possible_rebuilds
+    )
 
 
 def runs_without_rebuilds(question: Question) -> int:
@@ -27,4 +31,7 @@ def runs_without_rebuilds(question: Question) -> int:
         + RUNS_BEYOND
         + RUNS_FOR_CAUSES
     )
-    return max(needed, min(needed + RUNS_FOR_PREDICTIONS, USUAL_RUNS)) + question.extra_runs
+    return (
+        max(needed, min(needed + RUNS_FOR_PREDICTIONS, USUAL_RUNS - question.runs_after))
+        + question.extra_runs
+    )

@@ -3,13 +3,14 @@
 import math
 from dataclasses import replace
 
-from kvcliff.analysis.investigate.conditions import conditions_of, undecided_switches
+from kvcliff.analysis.investigate.conditions import reduce_cell
 from kvcliff.analysis.investigate.ends import NoEdge, NoSizePasses
 from kvcliff.analysis.investigate.evidence import EvidenceReader
 from kvcliff.analysis.investigate.experiments import needed_settings, paired_cells, separate
-from kvcliff.analysis.investigate.findings import Conclusion, Edge, Findings, untried
+from kvcliff.analysis.investigate.findings import CauseFinding, Conclusion, Edge, Findings, untried
 from kvcliff.analysis.investigate.flaky_edge import posterior
 from kvcliff.analysis.investigate.position import position_of
+from kvcliff.analysis.investigate.posterior import share_missed
 from kvcliff.analysis.investigate.question import Question
 from kvcliff.analysis.investigate.seen import results_by_size
 
@@ -18,15 +19,15 @@ def explain(reader: EvidenceReader, diagnosis: Conclusion, edge: Edge) -> Findin
     """Finds the conditions, and then the causes, whose last experiment may cure the fault for good."""
     question = diagnosis.question
     # At a gradual fault's first showing any change may hide it, so it is reduced where it is strong.
-    diagnosis.conditions = conditions_of(
-        reader, question, question.bad if diagnosis.gradual else edge.first_bad
-    )
-    if unknown := undecided_switches(reader, question):
-        note = f"It ran with {' and '.join(unknown)} throughout, as a run without gave no evidence."
-        diagnosis.notes += [note] * (note not in diagnosis.notes)
+    _add_conditions(reader, diagnosis, question.bad if diagnosis.gradual else edge.first_bad)
     if question.is_of_size and not reader.is_flaky:
         return separate(reader, question, edge, diagnosis.conditions)
     return untried(question) | paired_cells(reader, question)
+
+
+def _add_conditions(reader: EvidenceReader, diagnosis: Conclusion, first_bad: int) -> None:
+    found = reduce_cell(reader, diagnosis.question, first_bad)
+    diagnosis.conditions, diagnosis.undecided = found.conditions, found.undecided
 
 
 def conclude_without_edge(reader: EvidenceReader, diagnosis: Conclusion, why: NoEdge) -> None:
@@ -35,19 +36,19 @@ def conclude_without_edge(reader: EvidenceReader, diagnosis: Conclusion, why: No
     if isinstance(why, NoSizePasses):
         question = diagnosis.question
         diagnosis.no_size_passes = True
-        conditions = conditions_of(reader, question, question.bad)
+        _add_conditions(reader, diagnosis, question.bad)
+        conditions = diagnosis.conditions
         others = [
             replace(question.at(question.bad), target=each.target).but(options=each.settings.options)
             for each in question.alternatives
         ]
         passing = [each for each in others if reader.passes(each, "does another setting or target pass?")]
-        diagnosis.conditions = conditions
         diagnosis.passes_with = list(
             dict.fromkeys([*(each.trials[1] for each in conditions.values()), *passing])
         )
         diagnosis.causes |= needed_settings(conditions)
         if not reader.is_flaky:
-            diagnosis.rate = 1.0
+            conclude_repeatable(reader, diagnosis)
 
 
 def chance_edge_is_right(reader: EvidenceReader, question: Question, edge: Edge) -> float:
@@ -84,3 +85,21 @@ def add_figures(reader: EvidenceReader, diagnosis: Conclusion, edge: Edge) -> No
     else:
         chance = math.floor(100 * chance_edge_is_right(reader, question, edge)) / 100
         diagnosis.confidence = min(question.confidence, chance)
+
+
+def conclude_repeatable(reader: EvidenceReader, diagnosis: Conclusion) -> None:
+    """No number of runs excludes `nondeterminism`, so the answer says how much of it they could miss."""
+    repeated = tuple(each for each in reader.results if sum(reader.tally(each)) > 1)
+    failures = sum(reader.count(trial, "bad") for trial in reader.results)
+    # The first failure is why the search began, and so is no evidence of the rate.
+    missed = math.ceil(100 * share_missed(failures - 1, diagnosis.question.confidence)) / 100
+    diagnosis.rate, diagnosis.could_miss = 1.0, missed
+    why = (
+        f"No cell both passed and failed, in {len(repeated)} that were repeated. Its {failures} failures "
+        f"could still miss a fault that spares up to {missed:.0%} of runs."
+    )
+    finding = CauseFinding("open", why, repeated)
+    if uneven := [each for each in repeated if reader.results[each] and reader.attempts(each)[-1].flaky]:
+        differs = f"{uneven[0]} failed every time, but not in the same way, so the table calls it flaky."
+        finding = CauseFinding("supported", f"{differs} {why}", tuple(uneven))
+    diagnosis.causes["nondeterminism"] = finding

@@ -1,6 +1,6 @@
 """Reducing a failing cell, one setting at a time, to the least that still fails."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from kvcliff.analysis.investigate.edge import bisect
 from kvcliff.analysis.investigate.evidence import EvidenceReader
@@ -14,7 +14,8 @@ from kvcliff.core.settings import DEFAULTS
 
 RUNS_AFTER = 5  # with no more than these to spare, the causes come before a repeat
 RUNS_AT_A_THRESHOLD = 3  # beside its bisection
-SHORT_PROMPT = 16  # a prompt of more than twice this is also tried cut to it
+LONGEST_SHORT_PROMPT = 32
+SHORT_PROMPT = 16  # what a longer one is cut to
 # What a search along a size starts without, and takes out again where the fault does not need it.
 SWITCHES = ("fill", "turns", "temperature", "strategy", "compile_cache")
 _COUNTS = ("fill", "turns", "tokens", "capacity")  # of these the fault may need so many; of others, one value
@@ -36,62 +37,89 @@ def simplify(reader: EvidenceReader, question: Question) -> Question:
     return replace(question, good=question.smallest)
 
 
-def conditions_of(reader: EvidenceReader, question: Question, first_bad: int) -> Conditions:
-    """What the fault needs beside its place on the axis.
+@dataclass
+class Reduction:
+    """A failing cell, less the settings that it has been seen to fail without."""
 
-    Whether it needs a setting is tried at the bad end, and how much of it at the edge, so that the least
-    cell that the answer names has itself been seen to fail.
+    failing: Trial
+    at_edge: Trial  # the same cell at the first size that fails
+    conditions: Conditions = field(default_factory=dict)
+    undecided: list[str] = field(default_factory=list)  # the settings that it could not be tried without
+
+
+def reduce_cell(reader: EvidenceReader, question: Question, first_bad: int) -> Reduction:
+    """Finds what the fault needs beside its place on the axis.
+
+    Whether it needs a setting is tried at the bad end, where a small shift of the edge cannot pass for a
+    cure. How much of it is tried at the edge, so that the least cell named has itself been seen to fail.
     """
-    failing = question.at(question.bad if question.is_of_size else first_bad)
-    corner = question.at(first_bad)
-    conditions: Conditions = {}
-    for name in _reducible(question):
-        if name == "capacity":  # a shorter prompt fits a smaller cache
-            failing = corner
-        for least in _least_values(question, failing, name):
-            reduced, purpose = question.changed(failing, name, least), f"does it need `{name}`?"
-            fails = None if reduced == failing else reader.fails(reduced, purpose)
-            if fails and not reader.may_be_another_fault(reduced, failing):
-                if not question.is_of_size:  # there, `simplify` has done this for all that can hide another
-                    corner = failing = reduced
-            elif fails is False and reader.passes(reduced, purpose, times=1 + (reader.spare > RUNS_AFTER)):
-                if name not in _COUNTS:
-                    conditions[name] = Condition((failing, reduced), equals=value_of(failing, name))
-                elif found := _range_of(reader, question, corner, name, (failing, reduced)):
-                    conditions[name] = found
-                    corner = question.changed(corner, name, found.least) if name == "fill" else corner
-            if fails is not None:
-                break
-    return conditions
+    found = Reduction(question.at(question.bad if question.is_of_size else first_bad), question.at(first_bad))
+    names = _reducible(question)
+    # An option may be refused only until another is gone, so those undecided get a second turn.
+    for _ in range(2):
+        names = [name for name in names if not _reduce(reader, question, found, name)]
+    found.undecided = names
+    if _has_free_capacity(question):  # from the shortest prompt that fails, which fits a smaller cache
+        start = question.at(first_bad) if question.is_of_size else _least_failing(reader, found)
+        found.failing = found.at_edge = start
+        if not _reduce(reader, question, found, "capacity"):
+            found.undecided.append("capacity")
+    return found
 
 
-def undecided_switches(reader: EvidenceReader, question: Question) -> list[str]:
-    """The switches that the search kept without learning whether the fault needs them."""
-    return [
-        f"`{name}: {getattr(question.base, name)}`"
-        for name in SWITCHES
-        for without in [question.but(**{name: _default(question, name)}).at(question.bad)]
-        if without in reader.purposes and without not in reader.results
-    ]
+def _reduce(reader: EvidenceReader, question: Question, found: Reduction, name: str) -> bool:
+    """Tries the failing cell with one setting at its least. False if no run could decide that."""
+    failing, purpose = found.failing, f"does it need `{name}`?"
+    values = _least_values(question, failing, name)
+    for least in values:
+        reduced = question.changed(failing, name, least)
+        fails = reader.fails(reduced, purpose)
+        if fails is None:
+            continue
+        if fails:
+            if reader.may_be_another_fault(reduced, failing):
+                return False
+            found.failing, found.at_edge = reduced, question.changed(found.at_edge, name, least)
+            return True
+        if not reader.passes(reduced, purpose, times=1 + (reader.spare > RUNS_AFTER)):
+            return False
+        if name not in _COUNTS:
+            found.conditions[name] = Condition((failing, reduced), equals=value_of(failing, name))
+            return True
+        start = _least_failing(reader, found)
+        needs = found.conditions[name] = _range_of(reader, question, start, name, (failing, reduced))
+        if name == "fill":
+            found.at_edge = question.changed(start, name, needs.least)
+        return True
+    return not values
+
+
+def _least_failing(reader: EvidenceReader, found: Reduction) -> Trial:
+    """The reduced cell at the edge, unless what was taken out of it has moved the edge."""
+    return found.at_edge if reader.fails(found.at_edge, "does the reduced cell fail?") else found.failing
 
 
 def runs_to_reduce(question: Question) -> int:
-    """How many settings, beside the switches, `conditions_of` will try the fault without."""
+    """How many settings `reduce_cell` will try the fault without, where `simplify` has not."""
     end = question.at(question.bad)
     names = [name for name in _reducible(question) if name == "fill" or name not in SWITCHES]
-    return sum(
-        any(question.changed(end, name, least) != end for least in _least_values(question, end, name))
-        for name in names
+    return sum(bool(_least_values(question, end, name)) for name in names) + bool(
+        _has_free_capacity(question) and _least_values(question, end, "capacity")
     )
 
 
 def _reducible(question: Question) -> list[str]:
+    """In the order tried. The switches come first, while the cell is the one that `simplify` has run."""
+    switches = sorted(SWITCHES, key=lambda name: name == "fill")
     others = [name for name in DEFAULTS if name not in (*SWITCHES, "options", "tokens")]
     options = [OPTION_AXIS + name for name in question.base.options]
     # Along the prompt's length, the number of tokens only moves the edge; the position speaks for both.
     tokens = [] if question.axis == "fill" else ["tokens"]
-    capacity = [] if question.dynamic else ["capacity"]
-    return [name for name in (*SWITCHES, *others, *options, *tokens, *capacity) if name != question.axis]
+    return [name for name in (*switches, *others, *options, *tokens) if name != question.axis]
+
+
+def _has_free_capacity(question: Question) -> bool:
+    return question.axis != "capacity" and not question.dynamic
 
 
 def _default(question: Question, name: str) -> OptionValue | None:
@@ -101,16 +129,17 @@ def _default(question: Question, name: str) -> OptionValue | None:
 
 
 def _least_values(question: Question, failing: Trial, name: str) -> list[OptionValue | None]:
-    """A setting's least value, and then others for a target that cannot run it."""
+    """A setting's least value, then others for a target that cannot run it. Empty if it is at its least."""
     settings = failing.settings
-    if name == "fill" and question.prompt_tokens > 2 * SHORT_PROMPT:
-        return [SHORT_PROMPT, 0]
-    if name == "tokens":
-        return [min(settings.tokens, max(DEFAULTS[name], settings.turns))]
-    if name == "capacity":
+    values: list[OptionValue | None] = [_default(question, name)]
+    if name == "fill" and question.prompt_tokens > LONGEST_SHORT_PROMPT:
+        values = [SHORT_PROMPT, 0]
+    elif name == "tokens":
+        values = [min(settings.tokens, max(DEFAULTS[name], settings.turns))]
+    elif name == "capacity":
         needs = question.prompt_length(failing) + settings.tokens
-        return [size for size in (needs, power_of_two_from(needs)) if size < settings.capacity]
-    return [_default(question, name)]
+        values = [size for size in (needs, power_of_two_from(needs)) if size < settings.capacity]
+    return [value for value in values if question.changed(failing, name, value) != failing]
 
 
 def _count(question: Question, trial: Trial, name: str) -> int:
@@ -118,24 +147,21 @@ def _count(question: Question, trial: Trial, name: str) -> int:
 
 
 def _range_of(
-    reader: EvidenceReader, question: Question, corner: Trial, name: str, trials: tuple[Trial, Trial]
-) -> Condition | None:
-    """How much of a setting the fault needs, and for a size also how much it bears."""
-    low, high = _count(question, trials[1], name), _count(question, corner, name)
-    along = question.along(name, corner, low, high)
-    if high - low <= 1:
-        return Condition(trials, least=high)
-    if not reader.fails(along.at(high), f"how much `{name}` does it need?"):
-        return Condition(trials, least=high)
+    reader: EvidenceReader, question: Question, start: Trial, name: str, trials: tuple[Trial, Trial]
+) -> Condition:
+    """How much of a setting the failing `start` needs, and for a size also whether more of it passes."""
+    low, high = _count(question, trials[1], name), _count(question, start, name)
+    along = question.along(name, start, low, high)
+    unnarrowed = Condition(trials, least=high, too_little=low)
+    if high - low <= 1 or not reader.fails(along.at(high), f"how much `{name}` does it need?"):
+        return unnarrowed
     reader.budget += halvings(low, high) + RUNS_AT_A_THRESHOLD
     edge = find_flaky_edge(reader, along) if reader.is_flaky else bisect(reader, along, low, high)
     if edge is None:
-        return None
+        return unnarrowed
     for size in (edge.last_good, edge.first_bad):
         reader.fails(along.at(size), f"confirm how much `{name}` it needs", times=2)
-    far = min(along.largest, 4 * high)
+    far, most = min(along.largest, 4 * high), None
     if far > high and reader.passes(along.at(far), f"does it fail with more `{name}` too?", times=2):
-        return Condition(
-            trials, least=edge.first_bad, most=bisect(reader, along, high, far, falling=True).last_good
-        )
-    return Condition(trials, least=edge.first_bad)
+        most = bisect(reader, along, high, far, falling=True).last_good
+    return Condition(trials, least=edge.first_bad, too_little=edge.last_good, most=most)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from kvcliff.analysis.investigate.causes import CAUSE, names_of
+from kvcliff.analysis.investigate.conditions import LONGEST_SHORT_PROMPT
 from kvcliff.analysis.investigate.evidence import EvidenceReader
 from kvcliff.analysis.investigate.findings import Cause, CauseFinding, Conditions, Edge, Findings
 from kvcliff.analysis.investigate.memory import try_with_ballast, weigh_readings
@@ -196,6 +197,8 @@ def _along_size(reader: EvidenceReader, question: Question, edge: Edge, conditio
             filled = CauseFinding(
                 "open", f"{why} But it needs a long reply, which fills the cache too.", sides
             )
+        elif not _fails_with_a_short_prompt(reader, question):
+            filled = CauseFinding("open", f"{why} But no run with a short prompt gave evidence.", sides)
         return {"filled-length": filled}
 
     why = f"{edge.last_good} prompt tokens pass and {edge.first_bad} fail."
@@ -206,6 +209,14 @@ def _along_size(reader: EvidenceReader, question: Question, edge: Edge, conditio
         why = f"In the same cache of {sides[1].settings.capacity}, {why}"
         rest = _other_capacity(reader, question, sides, conditions, why)
     return dict.fromkeys(SIZE_CAUSES, rest) | {"filled-length": CauseFinding("supported", why, sides)}
+
+
+def _fails_with_a_short_prompt(reader: EvidenceReader, question: Question) -> bool:
+    return any(
+        fails and trial.is_plain and question.prompt_length(trial) <= LONGEST_SHORT_PROMPT
+        for trial, fails in reader.results.items()
+        if not reader.may_be_another_fault(trial, question.at(question.bad))
+    )
 
 
 def _other_capacity(

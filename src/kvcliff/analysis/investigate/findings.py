@@ -51,7 +51,8 @@ class Condition:
 
     trials: tuple[Trial, Trial]  # one that fails with it, and one that passes without
     equals: OptionValue | None = None
-    least: int | None = None
+    least: int | None = None  # that was seen to fail
+    too_little: int = 0  # the most that was seen to pass. It is just below `least`, if that is exact.
     most: int | None = None  # None: no upper end was seen
 
     def finding(self, status: CauseStatus) -> CauseFinding:
@@ -85,6 +86,7 @@ class Conclusion:
     trials: dict[Trial, str] = field(default_factory=dict)  # each with its purpose
     next: Experiment | None = None
     conditions: Conditions = field(default_factory=dict)
+    undecided: list[str] = field(default_factory=list)  # the settings that it may or may not need
     bands: list[tuple[int, int]] = field(default_factory=list)  # first and last size, where it also ends
     position: Position | None = None
     gradual: bool = False  # it has no sharp edge, so the two sizes only bound where it was seen

@@ -40,6 +40,7 @@ class Question:
     temperature: float = 0.7  # of the sampled trials
     may_change_axis: bool = False
     extra_runs: int = 0  # for more repeats and more sizes beyond the edge
+    runs_after: int = 0  # that the command makes after the search, which leaves room for them
     abilities: Abilities = field(default_factory=Abilities)  # the search asks for nothing else
     rebuilds: tuple[Rebuild, ...] = ()
     values: Sequence[OptionValue] | None = None  # of an axis that is not its own numbers, good end first

@@ -61,13 +61,15 @@ def _title(document: Document) -> str:
 
 def _remarks(document: Document) -> list[str]:
     form = [f"Probes take the bundle's form. {document['probe_form']}"] if document.get("probe_form") else []
-    return [*document["notes"], *form, *_check_remarks(document.get("check"))]
+    return [*document["notes"], *form, *_check_remarks(document)]
 
 
-def _check_remarks(check: Document | None) -> Iterator[str]:
-    if check:
+def _check_remarks(document: Document) -> Iterator[str]:
+    if check := document.get("check"):
         yield f"With a test model, `kvcliff check` is {check['status']}. {check['summary']}"
-        if check["status"] == "sound":
+        if check["status"] == "sound" and document["rate"] != 1:
+            yield "But a fault that comes and goes may have spared those runs."
+        elif check["status"] == "sound":
             yield "So the fault needs something that those runs lack, such as the real model's size."
         yield from check["notes"]
 

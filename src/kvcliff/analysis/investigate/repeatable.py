@@ -1,6 +1,5 @@
 """The steps for a fault that is taken to show in every run."""
 
-import math
 from dataclasses import replace
 
 from kvcliff.analysis.investigate.beyond import look_beyond
@@ -13,6 +12,7 @@ from kvcliff.analysis.investigate.budget import (
 from kvcliff.analysis.investigate.concluding import (
     add_figures,
     chance_edge_is_right,
+    conclude_repeatable,
     conclude_without_edge,
     explain,
 )
@@ -21,11 +21,10 @@ from kvcliff.analysis.investigate.edge import find_edge
 from kvcliff.analysis.investigate.ends import NoEdge, check_good_end, reproduce
 from kvcliff.analysis.investigate.evidence import EvidenceReader
 from kvcliff.analysis.investigate.experiments import settle
-from kvcliff.analysis.investigate.findings import CauseFinding, Conclusion, Edge, Findings
+from kvcliff.analysis.investigate.findings import Conclusion, Edge, Findings
 from kvcliff.analysis.investigate.flaky_edge import allowed_doubt
 from kvcliff.analysis.investigate.pattern import describe_pattern, trace
 from kvcliff.analysis.investigate.position import position_of
-from kvcliff.analysis.investigate.posterior import share_missed
 from kvcliff.analysis.investigate.question import Question
 from kvcliff.analysis.investigate.seen import on_axis, results_by_size
 
@@ -82,7 +81,7 @@ def diagnose_repeatable(reader: EvidenceReader, diagnosis: Conclusion) -> None:
     reader.check_agreement()
     diagnosis.monotone = monotone
     diagnosis.causes |= findings
-    _conclude_repeatable(reader, diagnosis)
+    conclude_repeatable(reader, diagnosis)
     add_figures(reader, diagnosis, edge)
 
 
@@ -162,21 +161,3 @@ def _why_inexact(reader: EvidenceReader, question: Question, edge: Edge) -> str:
     because = f": {reader.remark(between[-1])}" if between else ""
     low, high = question.value(edge.last_good), question.value(edge.first_bad)
     return f"The edge lies between {low} and {high}, and could not be narrowed{because}."
-
-
-def _conclude_repeatable(reader: EvidenceReader, diagnosis: Conclusion) -> None:
-    """No number of runs excludes `nondeterminism`, so the answer says how much of it they could miss."""
-    repeated = tuple(each for each in reader.results if sum(reader.tally(each)) > 1)
-    failures = sum(reader.count(trial, "bad") for trial in reader.results)
-    # The first failure is why the search began, and so is no evidence of the rate.
-    missed = math.ceil(100 * share_missed(failures - 1, diagnosis.question.confidence)) / 100
-    diagnosis.rate, diagnosis.could_miss = 1.0, missed
-    why = (
-        f"No cell both passed and failed, in {len(repeated)} that were repeated. Its {failures} failures "
-        f"could still miss a fault that spares up to {missed:.0%} of runs."
-    )
-    finding = CauseFinding("open", why, repeated)
-    if uneven := [each for each in repeated if reader.results[each] and reader.attempts(each)[-1].flaky]:
-        differs = f"{uneven[0]} failed every time, but not in the same way, so the table calls it flaky."
-        finding = CauseFinding("supported", f"{differs} {why}", tuple(uneven))
-    diagnosis.causes["nondeterminism"] = finding

@@ -36,6 +36,15 @@ def widest_gap(diagnosis: Conclusion) -> tuple[int, int] | None:
 def limits(diagnosis: Conclusion) -> list[str]:
     """What the runs could have missed."""
     question, lines = diagnosis.question, []
+    if diagnosis.undecided:
+        names = " or ".join(f"`{name}`" for name in diagnosis.undecided)
+        lines.append(f"Whether it needs {names} is not known, as a run with less gave no evidence.")
+    if question.axis == "target" and diagnosis.first_bad is not None:
+        lines.append("Each target ran one cell, so a pass speaks only of that. `kvcliff gate` tests more.")
+    if diagnosis.rate is not None and diagnosis.rate < 1 and diagnosis.last_good is not None:
+        lines.append(
+            "A fault that comes and goes is taken to have one edge: no band or alignment was sought."
+        )
     if diagnosis.monotone:
         kind = "sizes" if question.is_of_size else "targets" if question.axis == "target" else "values"
         line = f"None of the {len(diagnosis.tried)} {kind} tried breaks that pattern"
@@ -60,14 +69,17 @@ def _condition(name: str, needs: Condition) -> str:
             "compile_cache": f"with the compile cache {value}",
         }
         return worded.get(name, f"with {name.removeprefix(OPTION_AXIS)}={value}")
+    lowest = needs.too_little + 1  # below `least` only where the threshold could not be narrowed
     if name == "turns":
-        return "on a second turn" if least == 2 else f"with {least} turns or more"
+        return "on a second turn" if least == 2 else f"with {lowest} turns or more"
     if name == "capacity":
-        return f"from capacity {least}" if most is None else f"at capacities {least} to {most}"
+        if most is not None:
+            return f"at capacities {lowest} to {most}"
+        return f"from capacity {least}" if lowest == least else f"above capacity {needs.too_little}"
     what = "a prompt" if name == "fill" else "a reply"
-    return (
-        f"with {what} over {least - 1} tokens" if most is None else f"with {what} of {least} to {most} tokens"
-    )
+    if most is not None:
+        return f"with {what} of {lowest} to {most} tokens"
+    return f"with {what} over {needs.too_little} tokens"
 
 
 def _unit(question: Question) -> str:
@@ -94,11 +106,11 @@ def _place(diagnosis: Conclusion) -> str:
         return f"It has no sharp edge: it passes at {unit}{good}, and fails now and then from {bad}"
 
     if sometimes:
-        edge = f"{bad}" if diagnosis.exact else f"an edge above {good} and at most {bad}"
-        text = f"It comes and goes from {unit * diagnosis.exact}{edge}"
-        text += "" if diagnosis.exact else f" along {question.axis}"
+        way = "up to" if question.backwards else "from"
+        edge = f"{unit}{bad}" if diagnosis.exact else f"an edge between {unit}{good} and {bad}"
+        text = f"It comes and goes {way} {edge}"
     elif question.axis == "target" and question.backwards:
-        text = f"It is first fixed in target {good}: it fails at {bad}"
+        text = f"It is {'first fixed in' if diagnosis.exact else 'fixed by'} target {good}: it fails at {bad}"
     elif diagnosis.conditions or question.multiples:
         text = f"It passes at {unit}{good} and fails from {unit}{bad}"
     else:
@@ -129,7 +141,7 @@ def _causes(diagnosis: Conclusion) -> str:
     supported = diagnosis.named("supported")
     # No number of runs closes `nondeterminism`, so it has a sentence of its own.
     still_open = [cause for cause in diagnosis.named("open") if cause != "nondeterminism"]
-    sought = diagnosis.could_miss is not None and diagnosis.question.is_of_size
+    sought = diagnosis.monotone is not None and diagnosis.question.is_of_size
     if not supported:
         return f"; no cause was shown, and {', '.join(still_open) or 'none'} stayed open" if sought else ""
     rest = f", with {', '.join(still_open)} still open" if still_open and sought else ""
