@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 
 import quantised_plan as plan
@@ -15,8 +16,8 @@ from tokenizers import Tokenizer
 from kvcliff._util.files import write_json
 from kvcliff._util.hashing import key_of
 from kvcliff.models.forms.gguf_file import write_gguf
-from kvcliff.models.oracle import worker
 from kvcliff.models.oracle.data import Score, WeightsCheck
+from kvcliff.models.oracle.store import WEIGHTS
 from kvcliff.runners.llama_cpp.server import _NO_PARSER, started
 
 KEPT = CACHE.with_name("quantised")
@@ -80,27 +81,48 @@ def generated(model, kind, setting, prompts):
     }
 
 
-def scored(model, kind, texts, of_source):
-    """The check of the bundle's weights, their score of each of `texts`, and the source's of `of_source`."""
-    bundle = gguf_file(model, kind).parent
-    paths = [
-        {text: shelf / "scores" / f"{key_of(text)}.json" for text in wanted}
-        for shelf, wanted in ((bundle, texts), (KEPT / model, of_source))
-    ]
-    by_own, by_source = (
-        [
-            {"prompt_ids": text[0], "token_ids": text[1], "out": path}
-            for text, path in each.items()
-            if not path.exists()
-        ]
-        for each in paths
-    )
-    check = bundle / "weights.json"
-    if by_source or by_own:
-        print(f"Scoring: {model} {kind}, {len(by_own)} outputs", file=sys.stderr, flush=True)
-        own = {"form": "gguf", "folder": str(bundle), "out": check, "scores": by_own}
-        worker.work({"source": checkpoint(model), "scores": by_source, "own": own if by_own else None})
-    scores = [
-        {text: Score.model_validate_json(path.read_bytes()) for text, path in each.items()} for each in paths
-    ]
-    return WeightsCheck.model_validate_json(check.read_bytes()), *scores
+def _in_memory(source, own=None):
+    """The source in plain fp32, or with the weights of `own`. That spares dequantising at every pass."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    plain = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32, attn_implementation="eager")
+    for name, _ in list(plain.named_parameters(remove_duplicate=False)) if own else ():
+        layer, _, part = name.rpartition(".")
+        setattr(plain.get_submodule(layer), part, torch.nn.Parameter(attrgetter(name)(own), False))
+    return plain.eval()
+
+
+def _scores(folder, texts, load):
+    paths = {text: folder / "scores" / f"{key_of(text)}.json" for text in sorted(texts)}
+    if missing := [text for text, path in paths.items() if not path.exists()]:
+        from kvcliff.models.oracle.scoring import Scorer
+
+        print(f"Scoring: {folder.name}, {len(missing)} outputs", file=sys.stderr, flush=True)
+        scorer = Scorer(load())
+        for text in missing:
+            write_json(paths[text], scorer.score(*text))
+    return {text: Score.model_validate_json(path.read_bytes()) for text, path in paths.items()}
+
+
+def scored(model, kind, texts):
+    """The check of the bundle's weights, their score of each prompt and output, and the source's."""
+    source, bundle = checkpoint(model), gguf_file(model, kind).parent
+    check = bundle / f"{WEIGHTS}.json"
+
+    def own_model():
+        from kvcliff.models.oracle.own.loading import load_own
+
+        found, own = load_own(
+            source, {"form": "gguf", "folder": str(bundle), "checked": check.exists()}, False
+        )
+        if found["state"] != "rounded":
+            sys.exit(f"{bundle.name} should be its source, rounded: {found}")
+        write_json(check, found)
+        return _in_memory(source, own)
+
+    by_own = _scores(bundle, texts, own_model)
+    by_source = _scores(KEPT / model, texts, lambda: _in_memory(source))
+    if not check.exists():
+        own_model()
+    return WeightsCheck.model_validate_json(check.read_bytes()), by_own, by_source
