@@ -127,7 +127,7 @@ def wanted_from(source_id: str, libraries: str, cases: Iterable[Case], store: Or
 
 
 def _wanted_by_own_weights(shelf: str, libraries: str, case: Case, store: OracleStore) -> set[Passage] | None:
-    """None where nothing is, not even the check of the weights."""
+    """The passages that they have yet to score. None if there are none, and the weights are checked too."""
     has = partial(store.has, shelf, libraries=libraries, any_version=not case.target_is_current)
     if has(WEIGHTS) and case.weights and case.weights.state != "rounded":
         return None

@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from kvcliff.models.forms.gguf_file import write_gguf
 from kvcliff.models.oracle.own.export_rounding import as_exported
 from kvcliff.models.oracle.own.loading import load_own
+from kvcliff.models.oracle.own.matching import is_rounded
 from kvcliff.models.oracle.own.safetensors_files import Checkpoint
 from kvcliff.models.oracle.own.weight import Weight
 from kvcliff.models.oracle.scoring import Scorer
@@ -122,6 +123,20 @@ def test_a_bundle_of_other_weights_or_settings_is_named(tiny_llama, tmp_path, fo
     assert problem in check["problem"]
 
 
+@pytest.mark.parametrize("kind", ["q4_0", "q8_0"])
+def test_a_tuning_that_is_smaller_than_the_rounding_is_named_too(tiny_llama, tmp_path, kind):
+    def tune(values):
+        noise = torch.randn(values.shape, generator=torch.Generator().manual_seed(0))
+        values += noise * values.std() * {"q4_0": 0.03, "q8_0": 0.008}[kind]
+
+    other = shutil.copytree(tiny_llama, tmp_path / "other")
+    spoil("mlp.up_proj", tune)(other)
+    write_gguf(other, other / "model.gguf", kind)
+    assert own(other, other)[0] == {"state": "rounded"}
+    check, _ = own(tiny_llama, other)
+    assert check["state"] == "mismatched" and "rounded from other values" in check["problem"]
+
+
 @pytest.mark.parametrize("length", [0, 30, -100])
 def test_a_damaged_file_is_unreadable_and_no_path_is_kept(tiny_llama, tmp_path, length):
     path = write_gguf(tiny_llama, tmp_path / "model.gguf", "q8_0")
@@ -156,7 +171,8 @@ import json, sys, mlx.core as mx, numpy as np
 folder, tensors, layers, expected = sys.argv[1], {}, {"bits": 4, "group_size": 64}, {}
 for bits, group, mode in [(4, 64, "affine"), *((b, 32, "affine") for b in (2, 3, 5, 6, 8)), (4, 32, "mxfp4")]:
     name, how = f"{mode}{bits}", {"bits": bits, "group_size": group, "mode": mode}
-    parts = mx.quantize(mx.random.normal((5, 128)).astype(mx.bfloat16), **how)
+    source = mx.random.normal((5, 128)).astype(mx.bfloat16)
+    parts, tensors[f"{name}.source"] = mx.quantize(source, **how), source
     tensors |= {f"{name}.{part}": each for part, each in zip(("weight", "scales", "biases"), parts)}
     layers |= {name: how} if group == 32 else {}
     wide = [each.astype(mx.float32) if each.dtype == mx.bfloat16 else each for each in parts]
@@ -174,6 +190,7 @@ def test_mlx_weights_are_dequantised_as_mlx_does_it(tmp_path):
     assert len(expected) == 7
     for name, values in expected.items():
         assert checkpoint.find(f"{name}.weight")[1:4].numpy() == pytest.approx(values[1:4], abs=1e-6), name
+        assert is_rounded(name, checkpoint.find(f"{name}.weight"), checkpoint.find(f"{name}.source"))
 
 
 @pytest.mark.slow

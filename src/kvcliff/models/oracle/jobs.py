@@ -150,6 +150,7 @@ class _Batch:
 
 
 def _own_task(project: Project, oracle: Oracle, wanted: Wanted, batch: _Batch) -> dict[str, Any] | None:
+    """The worker's `own`, or None if the bundle is checked and has nothing left to score."""
     if not oracle.own or oracle.own.recipe.id not in wanted.own_scores:
         return None
     shelf = own_shelf(oracle.source.id, oracle.own.recipe.id)

@@ -20,7 +20,7 @@ PUBLISHED = "published"  # in place of library versions, for a reference that ca
 # Prefixes the library versions of self-checked answers, for a model that `needs_checked_answers`.
 # Once such an answer is asked for or stored, the source's answers without the prefix are ignored.
 CHECKED = "checked-"
-WEIGHTS = "weights-1"  # the name of a bundle's `WeightsCheck`; raise it when the check could answer otherwise
+WEIGHTS = "weights-2"  # the name of a bundle's `WeightsCheck`; raise it when the check could answer otherwise
 
 
 def own_shelf(source_id: str, bundle_id: str) -> str:

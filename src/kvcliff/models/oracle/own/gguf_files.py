@@ -61,11 +61,15 @@ def _dequantised(path: Path, tensor: StoredTensor) -> Weight:
         return torch.from_numpy(values).view(stop - start, *shape[1:])
 
     digit = re.search(r"\d", kind.name) if group > 1 else None  # the 4 of Q4_K, IQ4_NL and MXFP4
-    return Weight(shape, rows, int(digit[0]) if digit else None, group)
+    by_codebook = kind.name.startswith(("IQ1", "IQ2", "IQ3"))
+    return Weight(shape, rows, int(digit[0]) if digit else None, group, by_codebook=by_codebook)
 
 
 def _restored(weight: Weight, name: str, family: Family) -> Weight:
-    """A family transposes a tensor, or reorders, shifts and scales its rows. Three probes show how."""
+    """Undoes `family.adapted`, which transposes a tensor, or reorders, shifts and scales its rows.
+
+    Adapting a column of zeros shows the shift, one of ones the scale, and one of row numbers the order.
+    """
 
     def adapted(column: Any) -> Any:
         changed = family.adapted(name, column[:, None])

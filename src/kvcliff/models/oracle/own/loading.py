@@ -73,7 +73,8 @@ def _checked(
     if bundle["form"] == "export":
         return {name: as_exported(name, each, bundle["options"]) for name, each in theirs.items()}, True
     config = text_config(original.config)
-    is_known, first = config.get("model_type") in _KNOWN_LAYOUTS, None
+    is_known = config.get("model_type") in _KNOWN_LAYOUTS
+    mismatches = []
     settings, finders = _opened(Path(bundle["folder"]), bundle["form"], model, config, is_known)
     for find in finders:
         try:
@@ -82,12 +83,13 @@ def _checked(
             ours = {name: _in_shape_of(theirs[name], each, model, name) for name, each in ours.items()}
             if is_known and bundle.get("checked"):
                 return ours, True
-            return ours, sum(is_rounded(name, ours[name], theirs[name]) for name in ours) > 0
+            rounded = [is_rounded(name, ours[name], theirs[name]) for name in ours]  # each may raise
+            return ours, any(rounded)
         except Mismatch as mismatch:
-            first = first or mismatch
-    if is_known and first:
-        raise first
-    raise Unreadable(f"{first}. Either it was made from other weights, or this family is stored another way")
+            mismatches.append(mismatch)
+    if is_known:
+        raise mismatches[0]
+    raise Unreadable(f"{mismatches[0]}, so it has other weights, or this family is stored another way")
 
 
 def _opened(
@@ -156,6 +158,7 @@ def _in_shape_of(source: Weight, weight: Weight, model: Any, name: str) -> Weigh
 
 
 def _fill(model: Any, weights: Mapping[str, Weight], original: Checkpoint) -> None:
+    """Gives the empty model its vectors, a reader for each matrix, and the buffers that the source saved."""
     for prefix, module in list(model.named_modules()):
         dotted, matrices = f"{prefix}." if prefix else "", {}
         for name, parameter in list(module.named_parameters(recurse=False, remove_duplicate=False)):

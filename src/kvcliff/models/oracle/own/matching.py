@@ -1,12 +1,17 @@
-"""Whether a bundle is its source, rounded: each tensor must lie as near as its type allows."""
+"""Whether a bundle is its source, rounded.
+
+Each tensor must lie as near as its type allows. At 4 bits that leaves room for a whole fine-tuning, so it
+must also keep the source's order: rounding never puts a smaller value above a larger one of the same group.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from kvcliff.models.oracle.architecture import text_config
 from kvcliff.models.oracle.own.weight import Mismatch, Weight
@@ -18,6 +23,8 @@ _WHOLE_TENSOR, _ONE_ROW = 1.25, 4.0
 _FLOAT_BITS = 8  # bf16's, the coarsest that a converter stores unquantised
 _FP16_ERROR = 2.0**-11
 _TINY = 1e-6  # fp16 loses smaller values
+_SMALLEST_GROUP = 16  # values that share every scale, in any type
+_SWAPS_ALLOWED = 1e-4  # of neighbours by size; rounding itself swaps none
 _SETTINGS = ("num_hidden_layers", "num_attention_heads", "num_key_value_heads", "rms_norm_eps", "rope_theta")
 
 
@@ -48,21 +55,38 @@ def is_rounded(name: str, weight: Weight, source: Weight) -> bool:
     allowed = _ONE_ROW * step * peaks.sqrt().clamp_(min=peak / 4) + _TINY
     if wrong := int((errors.sqrt() > allowed).sum()):
         raise Mismatch(f"in {wrong} of {len(errors)} rows, its {name} is further off than rounding explains")
+    if weight.bits and not weight.by_codebook and _share_swapped(weight, source) > _SWAPS_ALLOWED:
+        raise Mismatch(f"its {name} is near the source's, but was rounded from other values")
     return error > _FP16_ERROR * size + _TINY
 
 
-def _squares_by_row(weight: Weight, source: Weight) -> torch.Tensor:
-    """For each row, the mean square of the error, of each group's largest value, and of the source."""
+def _blocks(weight: Weight, source: Weight) -> Iterator[tuple[Tensor, Tensor]]:
+    """Some rows of both at a time, turned so that the groups lie along each row."""
     step = len(weight) if weight.transposed else max(1, _BLOCK // math.prod(weight.shape[1:]))
-    found = []
     for start in range(0, len(weight), step):
-        ours, theirs = (each[start : start + step] for each in (weight, source))
-        ours, theirs = (
-            each.T if weight.transposed else each.reshape(len(each), -1) for each in (ours, theirs)
+        ours, theirs = weight[start : start + step], source[start : start + step]
+        yield (
+            (ours.T, theirs.T)
+            if weight.transposed
+            else (ours.reshape(len(ours), -1), theirs.reshape(len(ours), -1))
         )
+
+
+def _squares_by_row(weight: Weight, source: Weight) -> Tensor:
+    """For each row, the mean square of the error, of each group's largest value, and of the source."""
+    found = []
+    for ours, theirs in _blocks(weight, source):
         peaks = theirs.reshape(len(theirs), -1, weight.group).abs().amax(dim=2)
         found.append(torch.stack([each.square().mean(dim=1) for each in (ours - theirs, peaks, theirs)]))
     return torch.cat(found, dim=1)
+
+
+def _share_swapped(weight: Weight, source: Weight) -> float:
+    """How often the bundle reverses two values of a group. Tuning touches all rows, so the first serve."""
+    ours, theirs = (each.reshape(-1, _SMALLEST_GROUP) for each in next(_blocks(weight, source)))
+    in_order, places = theirs.sort(dim=1)
+    swapped = (ours.gather(1, places).diff(dim=1) < 0) & (in_order.diff(dim=1) > 0)
+    return float(swapped.float().mean())
 
 
 def _share(error: float, size: float) -> str:

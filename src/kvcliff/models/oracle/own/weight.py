@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +24,14 @@ class Mismatch(Exception):
 
 @dataclass(frozen=True)
 class Weight:
-    """It can be indexed and upcast like the 16-bit tensors that `upcasting` is written for."""
+    """One parameter of a model. It is indexed like a tensor, so that `upcasting` can compute with it."""
 
     shape: tuple[int, ...]
     rows: Callable[[int, int], Tensor]  # from the first to before the second, in fp32
     bits: int | None = None  # of each quantised value; None: a floating-point type
     group: int = 1  # how many neighbouring values share a scale
     transposed: bool = False  # its file holds it the other way round, and the groups run that way
+    by_codebook: bool = False  # several values are rounded together, and not each to its nearest level
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -51,7 +52,7 @@ class Weight:
         def rows(start: int, stop: int) -> Tensor:
             return self.float().T[start:stop]
 
-        return Weight(self.shape[::-1], rows, self.bits, self.group, not self.transposed)
+        return replace(self, shape=self.shape[::-1], rows=rows, transposed=not self.transposed)
 
 
 def row_reader(
