@@ -60,7 +60,8 @@ def _output(case: Case, judgement: Judgement, piece: Callable[[int], str] | None
         return [piece(each) for each in token_ids] if piece else list(token_ids)
 
     output, oracle = judgement.record.judged_ids, _oracle_ids(case, judgement)
-    score = case.scores.get(output)
+    own_score = case.own_scores.get(output) if judgement.yardstick == "own" else None
+    score = own_score or case.scores.get(output)  # the gaps that the verdict rests on
     gaps: list[float] | None = [round(min(1e6, gap), 3) for gap in score.gaps] if score else None
     if gaps is None and oracle[: len(output)] == output:  # the oracle's own tokens are never scored
         gaps = [0] * len(output)
@@ -69,6 +70,7 @@ def _output(case: Case, judgement: Judgement, piece: Callable[[int], str] | None
         "device": shown(judgement.record.token_ids),
         "oracle": shown(oracle),
         "gaps": gaps,
+        "own_weights": bool(own_score),
         "constructed": bool(case.model_facts.closed_form),
         "credit": case.reference.credit if case.reference else None,
     }
@@ -80,7 +82,7 @@ def _output_place(
     output, judged = judgement.record.token_ids, judgement.record.judged_ids
     oracle = id(case.reference), id(case.scores.get(judged)), len(judged), judgement.first_divergence
     asked = case.model_facts.bundle_id, case.prompt_ids, case.settings.tokens, case.settings.temperature
-    return pool.place((output, oracle, asked), lambda: _output(case, judgement, piece))
+    return pool.place((output, oracle, judgement.yardstick, asked), lambda: _output(case, judgement, piece))
 
 
 def data(

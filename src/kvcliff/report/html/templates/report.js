@@ -48,7 +48,8 @@ function side(title, tokens, first) {
 function gapPlot(output, first) {
   const { gaps } = output;
   const top = gaps.reduce((a, b) => Math.max(a, b), 0);
-  if (top === 0) return [html("h4", {}, "Gap per token"), muted(`Zero at all ${gaps.length} tokens: each is the oracle's own choice.`)];
+  const weights = output.own_weights ? ", with the bundle's own weights" : "";
+  if (top === 0) return [html("h4", {}, "Gap per token"), muted(`Zero at all ${gaps.length} tokens: each is the oracle's own choice${weights}.`)];
   const step = Math.ceil(gaps.length / MOST_BARS);
   const bars = [];
   for (let start = 0; start < gaps.length; start += step) {
@@ -62,7 +63,7 @@ function gapPlot(output, first) {
   const frame = { class: "gaps", viewBox: `0 0 ${gaps.length} 100`, preserveAspectRatio: "none", role: "img" };
   const line = first !== null && svg("path", { class: "first", d: `M${first + 0.5} 0V100` });
   return [
-    html("h4", {}, "Gap per token ", html("small", {}, `the oracle's best logit minus that of the token chosen; the tallest bar is ${top}`)),
+    html("h4", {}, "Gap per token ", html("small", {}, `the oracle's best logit minus that of the token chosen${weights}; the tallest bar is ${top}`)),
     svg("svg", { ...frame, "aria-label": `Gap per token, at most ${top}` }, bars, line),
     html("p", { class: "ends" }, html("span", {}, "token 0"),
       first !== null && html("span", {}, `dashed: the first difference, token ${first}`), html("span", {}, `token ${gaps.length - 1}`)),
