@@ -85,6 +85,8 @@ def test_a_small_loss_shows_over_many_prompts():
     assert verdicts(*pool(8), quantised({}), *pool(1, capacity=256)) == ["suspect"] * 8 + ["drift"] * 2
     assert "over 8 prompts" in judged(*pool(8)).reason
     assert set(verdicts(*pool(8, target_facts={"limits": {"max_gap": 2}}))) == {"drift"}
+    for barely in ({"max_gap": 0.8}, {"max_gap": 0.5}, {"noise_gap": 0.6}):
+        assert set(verdicts(*pool(8, target_facts={"limits": barely}))) == {"suspect"}
     assert verdicts(*pool(1), quantised({7: 9.0})) == ["drift", "corrupt"]
 
 
@@ -117,6 +119,10 @@ def on(target, gaps, reference=None, **keys):
     return [case(output(gaps), capacity=size, **shared, **keys) for size in (256, 2048)]
 
 
+def kv_bits(bits):
+    return {"settings": {"options": {"kv_bits": bits}}, "facts": {"abilities": {"options": ("kv_bits",)}}}
+
+
 LOSSY = {5: 2.0, 9: 3.0}
 
 
@@ -128,12 +134,42 @@ LOSSY = {5: 2.0, 9: 3.0}
         (on("good", LOSSY, bound_capacity=None), "suspect"),  # it passes, but proves nothing
         (on("good", ROUGH) + on("good", LOSSY, settings={"options": {"kv_bits": 4}}), "suspect"),
         (on("good", LOSSY, "better") + on("better", ROUGH), "suspect"),
-        (on("good", LOSSY, bundle="another"), "drift"),  # with no run of it, the smaller capacity decides
+        (on("good", LOSSY, bundle="another"), "suspect"),
+        ([], "suspect"),
+        (on("good", LOSSY, settings={"ballast_mib": 64}), "suspect"),
+        (on("good", LOSSY, facts={"limits": {"max_gap": 20}}), "suspect"),
+        (on("good", ROUGH) + on("good", LOSSY, build="old", current=False), "suspect"),
+        (on("good", ROUGH, **kv_bits(8)) + on("good", LOSSY, **kv_bits(4)), "suspect"),
+        (on("good", LOSSY, **kv_bits(8)), "drift"),
     ],
 )
 def test_only_a_reference_that_proves_health_vouches_for_a_flag(of_reference, verdict):
     flag = on("flag", LOSSY, "good")
     assert verdicts(*flag, *of_reference)[:2] == verdicts(*of_reference, *flag)[-2:] == [verdict] * 2
+
+
+@pytest.mark.parametrize(("gaps", "verdict"), [(ROUGH, "drift"), (LOSSY, "suspect")])
+@pytest.mark.parametrize("capacities", [1, 2])
+def test_an_option_is_held_to_the_run_without_it(gaps, verdict, capacities):
+    plain, option = on("a", ROUGH)[:capacities], on("a", gaps, **kv_bits(4))
+    assert verdicts(*option, *plain)[:2] == [verdict] * 2
+    assert ("run without options" in judged(*plain, *option).reason) == (verdict == "suspect")
+
+
+def test_a_pass_that_only_another_capacity_vouches_for_says_so():
+    assert "unless the target has a `reference`" in judged(*on("a", LOSSY)).reason
+    assert "unless" not in judged(*on("good", LOSSY), *on("a", LOSSY, "good")).reason
+
+
+@pytest.mark.parametrize(("gap", "verdict"), [(0.05, "drift"), (0.4, "suspect"), (0.6, "suspect")])
+def test_a_lossy_option_shows_over_many_prompts_where_the_bundle_is_the_source(gap, verdict):
+    keys = {"settings": {"options": {"kv_bits": 4}}, "target_facts": kv_bits(4)["facts"]}
+    cases = [
+        case(output({7: gap, 9: gap}), prompt=(at,), capacity=size, precision="fp16", **keys)
+        for at in range(8)
+        for size in (256, 2048)
+    ]
+    assert set(verdicts(*cases)) == {verdict}
 
 
 def test_a_reference_clears_a_single_capacity_and_shows_a_gross_fault():

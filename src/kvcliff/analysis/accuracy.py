@@ -69,12 +69,9 @@ def accuracy_of(pairs: Iterable[tuple[Row, Row]]) -> Accuracy | None:
         for own in by_prompt.values()
     )
     span = ratio_interval(means)
+    low, high = span or (1, 1)
     return Accuracy(
-        verdict="worse"
-        if span and span[0] > 1
-        else "better"
-        if span and span[1] < 1
-        else "not distinguishable",
+        verdict="worse" if low > 1 else "better" if high < 1 else "not distinguishable",
         ratio=_ratio(means),
         interval=span,
         old_mean_gap=fmean(old for old, _ in means),
@@ -97,9 +94,9 @@ def _ratio(means: Sequence[tuple[float, float]]) -> float:
 def ratio_interval(means: Sequence[tuple[float, float]]) -> tuple[float, float] | None:
     """Where the ratio lies, given each prompt's old and new mean gap.
 
-    It is the middle of the ratios over subsets of the prompts (Hartigan's subsample method). That leaves out
-    1 just when a paired permutation test would, however skewed the gaps are. A bootstrap of a dozen
-    prompts does so too often.
+    Each subset of the prompts gives a ratio, and the interval is the middle 95% of them (Hartigan's
+    subsample method). It excludes 1 just when a paired permutation test rejects, however skewed the gaps
+    are. A bootstrap of a dozen prompts excludes it too often.
     """
     count = len(means)
     if count < FEWEST_PROMPTS:

@@ -292,7 +292,7 @@ def _value(word: str) -> OptionValue | None:
 
 
 def _choices(known: Sequence[TargetBuild], words: Sequence[str]) -> list[Choice] | None:
-    """The options that two arguments stand for, or None if they name builds or targets.
+    """The options that the two arguments stand for, or None if they name builds or targets.
 
     Each is `NAME=VALUE,...`, `default`, or a bare value, which goes for every option that has taken it.
     """

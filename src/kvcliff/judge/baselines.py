@@ -1,11 +1,12 @@
-"""The second reference: a sound run that shares the output's rounding.
+"""Where the oracle is too blunt, an output is held to a baseline: a sound run that shares its rounding.
 
-It is the same target's run at a smaller capacity, or that of the target's `reference:`.
+That is the run of the target's `reference:`, or else the same target's at a smaller capacity.
 """
 
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from kvcliff.core.proof import PASSING
 from kvcliff.judge import symptoms
@@ -28,16 +29,22 @@ class Output:
     finding: Finding
 
 
-def weigh_against_baselines(
-    outputs: Sequence[Output], policy: Policy, of_reference: Sequence[Output] | None = None
-) -> None:
-    """Revises the findings of the greedy outputs of one target, build, bundle, prompt and set of options.
+class Outsiders(NamedTuple):
+    """Outputs of the same bundle and prompt that were made without the flags or options in doubt."""
 
-    `of_reference` are the outputs with which its `reference:` target proves health, if that has run them.
-    Only they can then clear a doubt: a flag that harms every capacity alike must not vouch for itself.
-    """
-    if not any(output.finding.heeds_control for output in outputs):
-        return
+    reference: str | None = None  # the target's `reference:`
+    of_reference: Sequence[Output] = ()  # those with which that target proves health
+    reference_ran: bool = False  # it has an output, sound or not
+    without_options: Sequence[Output] = ()  # of the same target and build
+
+
+_NOBODY = Outsiders()
+
+
+def weigh_against_baselines(
+    outputs: Sequence[Output], policy: Policy, outsiders: Outsiders = _NOBODY
+) -> None:
+    """Revises the findings of the greedy outputs of one target, build, bundle, prompt and set of options."""
     ordered = sorted(outputs, key=lambda output: (output.size, -len(output.ids), output.ids))
     largest = ordered[-1].size
     largest_with = {output.ids: output.size for output in ordered}
@@ -45,12 +52,9 @@ def weigh_against_baselines(
     for size, group in itertools.groupby(ordered, key=lambda output: output.size):
         peers = list(group)
         for output in peers:
-            if output.finding.needs_control and of_reference is not None:
-                output.finding = _weighed_by_reference(output, of_reference, baselines, policy)
-            elif output.finding.heeds_control:
-                output.finding = _weighed(
-                    output, baselines, size < largest, largest_with[output.ids] > size, policy
-                )
+            if output.finding.heeds_control:
+                alone = _weighed(output, baselines, size < largest, largest_with[output.ids] > size, policy)
+                output.finding = _with_outsiders(output, alone, outsiders, policy)
         for output in peers:
             if output.steady and output.finding.verdict in PASSING and _adds_to(baselines, output):
                 baselines.append(output)
@@ -62,30 +66,47 @@ def _adds_to(baselines: Sequence[Output], output: Output) -> bool:
     return all(baseline.ids[: len(output.ids)] != output.ids for baseline in baselines)
 
 
-def _weighed_by_reference(
-    output: Output, of_reference: Sequence[Output], baselines: Sequence[Output], policy: Policy
-) -> Finding:
-    if of_reference:
-        return _weighed(output, of_reference, False, False, policy)
-    own = _weighed(output, baselines, False, False, policy)
-    if own.verdict == "corrupt":
-        return own
-    reason = f"{output.finding.reason}; its reference, {output.case.target_facts.reference}, proves no health"
-    return output.finding._replace(reason=f"{reason} on this prompt, and so cannot decide")
+def _with_outsiders(output: Output, alone: Finding, outsiders: Outsiders, policy: Policy) -> Finding:
+    """`alone` is what the target's own runs say. They cannot clear a doubt that an outsider can speak to."""
+    doubt = output.finding
+    if not doubt.needs_control:
+        return alone
+    if outsiders.of_reference:
+        return _weighed(output, outsiders.of_reference, False, False, policy)
+    # With no weights to score it, every new prompt is in doubt, and few of them ever run on the reference.
+    if outsiders.reference and (doubt.score or outsiders.reference_ran) and alone.verdict != "corrupt":
+        lack = "proves no health on" if outsiders.reference_ran else "has no greedy output of"
+        reason = f"{doubt.reason}; its reference, {outsiders.reference}, must decide, and {lack} this prompt"
+        return doubt._replace(reason=reason)
+    if alone.verdict == "corrupt" or not doubt.score:
+        return alone
+    plain, shared = _closest(output, outsiders.without_options)
+    if plain and shared < min(len(output.ids), len(plain.ids)):
+        return _departed(output, plain, shared, policy)
+    if alone.verdict not in PASSING or shared >= doubt.needs_control:
+        return alone
+    blind_spot = "a flag that harms every capacity would pass so too, unless the target has a `reference`"
+    return alone._replace(reason=f"{alone.reason}; {blind_spot}")
+
+
+def _closest(output: Output, others: Sequence[Output]) -> tuple[Output | None, int]:
+    """The one that shares most leading tokens with `output`, and how many."""
+    closest = max(others, key=lambda other: shared_prefix(output.ids, other.ids), default=None)
+    return closest, shared_prefix(output.ids, closest.ids) if closest else 0
 
 
 def _run_of(baseline: Output, beside: Output, own_words: str) -> str:
-    target = baseline.case.target
-    whose = own_words if target == beside.case.target else f"the reference {target}'s"
-    return f"{whose} run at capacity {baseline.size[0]}"
+    theirs, ours = baseline.case, beside.case
+    whose = own_words if theirs.target == ours.target else f"the reference {theirs.target}'s"
+    bare = " without options" if ours.settings.options and not theirs.settings.options else ""
+    return f"{whose} run{bare} at capacity {baseline.size[0]}"
 
 
 def _weighed(
     output: Output, baselines: Sequence[Output], has_larger: bool, repeated: bool, policy: Policy
 ) -> Finding:
     finding, ids = output.finding, output.ids
-    baseline = max(baselines, key=lambda baseline: shared_prefix(ids, baseline.ids), default=None)
-    shared = shared_prefix(ids, baseline.ids) if baseline else 0
+    baseline, shared = _closest(output, baselines)
     if baseline and shared < min(len(ids), len(baseline.ids)):
         return _departed(output, baseline, shared, policy)
     if not finding.needs_control:
@@ -97,9 +118,9 @@ def _weighed(
         verdict = finding.if_cleared if finding.score or repeated else "plausible"
         reason = f"{finding.reason}; as the run of smallest capacity, it is the baseline for the others"
         return finding._replace(verdict=verdict, reason=reason, onset=None)
-    remedy = "a sound run of this cell at a smaller capacity" + (
-        "" if finding.score else ", or the source's weights,"
-    )
+    is_reference = baseline and baseline.case.target != output.case.target
+    remedy = f"a sound run of this cell {'on its reference' if is_reference else 'at a smaller capacity'}"
+    remedy += "" if finding.score else ", or the source's weights,"
     return finding._replace(reason=f"{finding.reason}; {remedy} would tell rounding from a fault")
 
 

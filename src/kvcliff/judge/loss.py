@@ -1,7 +1,7 @@
 """A loss that is too small to show in one output, and shows over several prompts with the same settings."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 
 from kvcliff.judge import symptoms
 from kvcliff.judge.baselines import Output
@@ -11,12 +11,21 @@ from kvcliff.judge.policy import Policy
 def weigh_losses(outputs: Iterable[Output], policy: Policy) -> None:
     """Revises the findings of the greedy outputs of one target, build, bundle and set of options."""
     pools: dict[Hashable, list[Output]] = defaultdict(list)
-    for output in outputs:
-        if output.finding.yardstick == "own" and not output.case.target_facts.limits:
-            pools[output.case.settings].append(output)
+    for output in filter(_can_show_a_loss, outputs):
+        pools[output.case.settings].append(output)
     for pool in pools.values():
-        if is_lossy(pool, policy):
+        total, tokens = pooled_excess(pool)
+        # Noise that makes gaps twice as large also makes them twice as common.
+        allowed = policy.pooled_gap * policy.widening(pool[0].case.target_facts.limits) ** 2
+        if total > allowed * tokens + policy.int8.window_gap:  # one window's worth is left to chance
             _doubt(pool)
+
+
+def _can_show_a_loss(output: Output) -> bool:
+    """Against the source's weights, a 4-bit quantiser's own loss would drown that of a setting."""
+    case = output.case
+    tests_an_option = bool(case.settings.options) and case.model_facts.precision != "int4"
+    return output.finding.yardstick == "own" or tests_an_option
 
 
 def pooled_excess(pool: Iterable[Output]) -> tuple[float, int]:
@@ -26,30 +35,30 @@ def pooled_excess(pool: Iterable[Output]) -> tuple[float, int]:
     """
     by_prompt: dict[Hashable, tuple[float, int]] = {}
     for output in pool:
-        own = output.finding.total_excess, len(output.ids)
-        by_prompt[output.case.conversation] = max(own, by_prompt.get(output.case.conversation, own))
+        this = output.finding.total_excess, len(output.ids)
+        by_prompt[output.case.conversation] = max(this, by_prompt.get(output.case.conversation, this))
     kept = sorted(by_prompt.values())[:-1]
     return sum(total for total, _ in kept), sum(tokens for _, tokens in kept)
 
 
-def is_lossy(pool: Iterable[Output], policy: Policy) -> bool:
-    """One window's allowance is left for chance."""
-    total, tokens = pooled_excess(pool)
-    return total > policy.pooled_gap * tokens + policy.int8.window_gap
-
-
-def _doubt(pool: list[Output]) -> None:
-    tokens = sum(len(each.ids) for each in pool)
-    mean = sum((each.finding.own_mean_gap or 0) * len(each.ids) for each in pool) / tokens
+def _doubt(pool: Sequence[Output]) -> None:
+    """Takes the pass from each output that has a share in the loss. No other capacity gives it back."""
+    gaps = sum(sum(each.finding.score.gaps) for each in pool if each.finding.score)
+    mean = gaps / sum(len(each.ids) for each in pool)
     prompts = len({each.case.conversation for each in pool})
     for output in pool:
         finding = output.finding
-        if finding.verdict == "drift" and finding.score and not finding.exact_against:
+        may_pass = finding.verdict == "drift" or (finding.verdict == "suspect" and finding.needs_control)
+        if may_pass and finding.score and not finding.exact_against:
             reason = (
                 f"{finding.reason}, but over {prompts} prompts these settings have a mean gap of {mean:.2g}, "
                 "which is a loss of accuracy; wider `limits` on the target would accept it"
             )
-            onset = next((at for at, gap in enumerate(finding.score.gaps) if gap), 0)
             output.finding = finding._replace(
-                verdict="suspect", reason=reason, onset=onset, symptom=symptoms.LOSS, heeds_control=False
+                verdict="suspect",
+                reason=reason,
+                onset=next((at for at, gap in enumerate(finding.score.gaps) if gap), 0),
+                symptom=symptoms.LOSS,
+                heeds_control=False,
+                needs_control=0,
             )

@@ -15,28 +15,29 @@ from kvcliff.judge.policy import Policy
 def examine_by_yardstick(ids: Ids, case: Case, policy: Policy) -> Finding:
     """The finding on one output: by the bundle's own weights where they serve, and else by the source's."""
     allowed = policy.for_target(case.target_facts.limits)
+    # `limits` are on greedy gaps. For a target that widens them, a sample gets the widest allowance.
+    is_lossy_sample = case.settings.temperature and policy.widening(case.target_facts.limits) > 1
+    if is_lossy_sample:
+        case = _at(case, "int4")
     source = examine(ids, case, allowed)
     source = source._replace(exact_against="source" if source.verdict == "exact" else None)
     state = case.weights.state if case.weights else None
     if state == "mismatched":
         return _unexcused(source, "only tokens equal to the source's can pass")
     if state == "unreadable" or (state is None and case.model_facts.yardstick != "own"):
-        is_tuned = case.settings.options and case.model_facts.source_id
-        return _loss_or_garbage(source, policy) if is_tuned else source
+        may_be_lossy = case.settings.options and case.model_facts.source_id
+        return _loss_or_garbage(source, policy) if may_be_lossy else source
 
-    # What is left of the rounding is the runtime's, which works in 8 bits at the coarsest.
-    fine = _at(case, "int8") if case.model_facts.precision == "int4" else case
-    if case.settings.temperature and case.target_facts.limits:
-        fine = _at(case, "int4")  # a target that accepts a loss gets the widest allowance of a sample
+    # With the quantiser's rounding gone, the runtime's is left, and that works in 8 bits at the coarsest.
+    strict = _at(case, "int8") if case.model_facts.precision == "int4" and not is_lossy_sample else case
     if state == "same":
-        own = source = examine(ids, replace(fine, by_own_weights=True), allowed)
+        own = source = examine(ids, replace(strict, by_own_weights=True), allowed)
     elif ids in case.own_scores and (source.score or source.verdict in PASSING):
-        view = replace(fine, reference=None, scores=case.own_scores, by_own_weights=True)
+        view = replace(strict, reference=None, scores=case.own_scores, by_own_weights=True)
         own = examine(ids, view, allowed)
     else:
-        return _awaiting(source, examine(ids, fine, allowed))
-    both = _combined(own, source, ids, case, policy)
-    return both._replace(
+        return _without_own_score(source, examine(ids, strict, allowed))
+    return _combined(own, source, ids, case, policy)._replace(
         yardstick="own",
         own_max_gap=own.max_gap,
         own_mean_gap=own.mean_gap,
@@ -59,8 +60,8 @@ def _unexcused(source: Finding, why: str) -> Finding:
     return final._replace(verdict="suspect", reason=f"{source.reason}, but {why}")
 
 
-def _awaiting(source: Finding, strictly: Finding) -> Finding:
-    """Without its own score, an output passes only if it needs no allowance for the quantiser."""
+def _without_own_score(source: Finding, strictly: Finding) -> Finding:
+    """Until it is scored, an output passes only `strictly`: by the source, with no allowance for 4 bits."""
     if source.verdict == "exact" or source.score is None:
         return source
     if strictly.verdict in PASSING:
@@ -69,6 +70,7 @@ def _awaiting(source: Finding, strictly: Finding) -> Finding:
 
 
 def _combined(own: Finding, source: Finding, ids: Ids, case: Case, policy: Policy) -> Finding:
+    """The verdict is that of the own weights, but `exact` means the source's tokens."""
     if source.verdict == "exact":
         return source._replace(exact_against="source")
     if own is not source:
@@ -79,12 +81,12 @@ def _combined(own: Finding, source: Finding, ids: Ids, case: Case, policy: Polic
             f"{source.first_divergence} with gaps up to {source.max_gap:.3g}"
         )
         own = own._replace(verdict="drift", reason=reason, exact_against="own")
-    if own.verdict == "drift" and (far := examine(ids, _at(case, "int4"), policy)).verdict == "corrupt":
+    if own.verdict == "drift" and (loosely := examine(ids, _at(case, "int4"), policy)).verdict == "corrupt":
         reason = (
-            f"the runtime follows the bundle's own weights, but from token {far.onset} they lie further from "
-            f"the source's than 4-bit rounding explains, with gaps up to {far.max_gap:.3g}"
+            f"the runtime follows the bundle's own weights, but from token {loosely.onset} they lie further "
+            f"from the source's than 4-bit rounding explains, with gaps up to {loosely.max_gap:.3g}"
         )
-        return own._replace(verdict="suspect", reason=reason, onset=far.onset, exact_against=None)
+        return own._replace(verdict="suspect", reason=reason, onset=loosely.onset, exact_against=None)
     if own.needs_control:  # a run at another capacity has the same flags, and cannot vouch for them
         remedy = "`kvcliff diff` against a sound target, on `builtin: suite`, would tell that from a loss"
         return own._replace(reason=f"{own.reason}; {remedy}", needs_control=0)
@@ -92,7 +94,7 @@ def _combined(own: Finding, source: Finding, ids: Ids, case: Case, policy: Polic
 
 
 def _loss_or_garbage(finding: Finding, policy: Policy) -> Finding:
-    """Says which it is. A loss costs no more than rounding the weights to 4 bits may."""
+    """Says which of the two a `corrupt` output is. A loss costs no more than 4-bit weights may."""
     score = finding.score
     if finding.verdict != "corrupt" or not (score and finding.worst_window) or finding.names_its_cause:
         return finding

@@ -44,9 +44,7 @@ class Policy(BaseModel):
     fp16: Limits = Limits(noise_gap=0.47, max_gap=0.71, window_gap=1.3)
     int8: Limits = Limits(noise_gap=0.47, max_gap=0.71, window_gap=1.3)
     int4: Limits = Limits(noise_gap=0.47, max_gap=12, window_gap=39)
-    pooled_gap: Positive = (
-        0.006  # a larger mean gap to a bundle's own weights, over several prompts, is a loss
-    )
+    pooled_gap: Positive = 0.006  # a larger mean gap over several prompts is a loss
     window_tokens: int = Field(default=32, ge=1, le=4096)
     control_factor: float = Field(default=3, gt=1)  # gaps this many times a baseline's are corrupt
     sampled_odds: float = Field(default=1e-7, gt=0, lt=1)  # false alarms for each sampled token
@@ -64,6 +62,10 @@ class Policy(BaseModel):
         """The gaps that rounding at this precision can explain."""
         limits: Limits = getattr(self, precision)
         return limits
+
+    def widening(self, chosen: TargetLimits | None) -> float:
+        """How many times as much as the judge a target's own limits allow within a window."""
+        return self.int8.with_own(chosen).window_gap / self.int8.window_gap if chosen else 1.0
 
     def for_target(self, chosen: TargetLimits | None) -> "Policy":
         """With a target's own limits in place of those of each precision."""

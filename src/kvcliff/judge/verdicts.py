@@ -34,7 +34,7 @@ def judge(cases: Sequence[Case], policy: Policy) -> list[Judgement]:
     alone: list[list[Attempt]] = [[] for _ in cases]
     decided: dict[int, Attempt] = {}
     references = References(cases)
-    for family in sorted(families.values(), key=lambda family: references.depth(cases[family[0]].target)):
+    for family in sorted(families.values(), key=lambda family: references.rank(cases[family[0]])):
         _compare([each for at in family for each in outputs[at].values()], references, policy)
         for at in family:
             alone[at] = pooled(_weigh_each(cases[at], outputs[at]), cases[at].settings.temperature, policy)
@@ -56,8 +56,10 @@ def _compare(outputs: Sequence[Output], references: References, policy: Policy) 
     for output in greedy:
         by_prompt[output.case.conversation].append(output)
     for comparable in by_prompt.values():
-        case = comparable[0].case
-        weigh_against_baselines(comparable, policy.for_target(case.target_facts.limits), references.of(case))
+        if any(output.finding.heeds_control for output in comparable):
+            case = comparable[0].case
+            allowed = policy.for_target(case.target_facts.limits)
+            weigh_against_baselines(comparable, allowed, references.of(case))
 
 
 def _values(frozen: BaseModel) -> Hashable:
