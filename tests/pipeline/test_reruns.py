@@ -13,7 +13,7 @@ from support.study import replay_config
 
 
 def predicted(study):
-    counted = re.search(r"^cell +(\d+)$", study.run("snakemake", "-n").output, re.MULTILINE)
+    counted = re.search(r"^run +(\d+)$", study.run("snakemake", "-n").output, re.MULTILINE)
     return int(counted[1]) if counted else 0
 
 
@@ -96,7 +96,7 @@ def test_edited_rules_judge_and_oracle_cost_no_device_run(study, tiny_llama, tmp
     study.write(replay_config(tiny_llama, {"phone": phone}))
     study.snakemake()
 
-    for name in ("rules/cell.smk", "src/kvcliff/models/oracle/worker.py", "src/kvcliff/pipeline/attempt.py"):
+    for name in ("rules/run.smk", "src/kvcliff/models/oracle/worker.py", "src/kvcliff/pipeline/attempt.py"):
         (checkout / name).write_text((checkout / name).read_text() + "\n# edited\n")
     with (checkout / "src/kvcliff/judge/verdicts.py").open("a") as judge:
         judge.write(
