@@ -8,7 +8,7 @@ from judge.builders import VOCABULARY, case, judged
 
 from kvcliff.core.records import ModelFacts
 from kvcliff.core.temperatures import TEMPERATURES
-from kvcliff.judge import evidence
+from kvcliff.judge import likelihood
 from kvcliff.models.oracle.data import Score
 
 GAPS = (0.0, 1.0, 2.0, 3.0, 4.5, 6.0, 8.0, 12.0)
@@ -45,12 +45,12 @@ def cell(*attempts):
 
 @pytest.mark.parametrize("temperature", [0.1, 0.45, 0.7, 0.75, 1.0, 2.0, 3.0])
 @pytest.mark.parametrize("kept", range(1, len(GAPS) + 1))
-def test_no_bettor_gains_from_a_healthy_sampler_however_it_cuts_the_tail(temperature, kept):
+def test_no_ratio_averages_over_1_however_a_healthy_sampler_cuts_the_tail(temperature, kept):
     facts = ModelFacts(bundle_id="b", precision="fp32", vocab_size=VOCABULARY)
-    paid = evidence.payouts(scored(GAPS, random.Random(0))[1], temperature, facts)
+    ratios = likelihood.ratios_of(scored(GAPS, random.Random(0))[1], temperature, facts)
     chances = weights(temperature)[:kept]
-    for bettor in zip(*paid, strict=True):
-        assert sum(map(math.prod, zip(chances, bettor, strict=False))) <= sum(chances) * (1 + 1e-9)
+    for faulty in zip(*ratios, strict=True):
+        assert sum(map(math.prod, zip(chances, faulty, strict=False))) <= sum(chances) * (1 + 1e-9)
 
 
 def test_a_mild_late_fault_shows_only_in_several_repeats():

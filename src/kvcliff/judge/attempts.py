@@ -10,6 +10,7 @@ from kvcliff.judge import symptoms
 from kvcliff.judge.case import Case
 from kvcliff.judge.findings import Finding
 from kvcliff.judge.overflow import ends_past_capacity, with_overflow
+from kvcliff.judge.sampling import SHORTEST_SAMPLE
 from kvcliff.judge.speed import tokens_per_s
 
 _BEST_FIRST: tuple[Verdict, ...] = (
@@ -23,7 +24,6 @@ _BEST_FIRST: tuple[Verdict, ...] = (
 )
 _SEVERITY = {verdict: rank for rank, verdict in enumerate(_BEST_FIRST)}
 _MESSAGE_LENGTH = 200
-_SHORTEST_SAMPLE = 8  # fewer tokens than this look like text whatever drew them
 _TEXT_SHARE = 0.8
 _FAILURES = {
     "refused": "the runtime refused the cell",
@@ -128,7 +128,7 @@ def _is_too_short_a_sample(record: Record, finding: Finding, case: Case) -> bool
         return False
     end = next((at for at, token in enumerate(ids) if token in eos_ids), None)
     if end is None or sum(token not in eos_ids for token in ids) >= min(
-        _SHORTEST_SAMPLE, case.settings.tokens / 2
+        SHORTEST_SAMPLE, case.settings.tokens / 2
     ):
         return False
     return finding.score is None or finding.score.best_ids[end] not in eos_ids
@@ -152,7 +152,7 @@ def _ends_with_oracle(record: Record, finding: Finding, case: Case) -> bool:
         return score is not None and score.best_ids[-1] in eos_ids
     if record.stop_reason != "eos" and not (record.text and record.stop_reason is None):
         return False
-    if record.text and record.stop_reason and case.settings.temperature and len(ids) >= _SHORTEST_SAMPLE:
+    if record.text and record.stop_reason and case.settings.temperature and len(ids) >= SHORTEST_SAMPLE:
         return True  # a sampler may draw an end that is not the likeliest token, and text does not show it
     if len(ids) < len(known) and known[: len(ids)] == ids:
         return known[len(ids)] in eos_ids

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kvcliff.core.proof import Verdict
 from kvcliff.core.records import Yardstick
-from kvcliff.judge import closed_form, evidence, symptoms
+from kvcliff.judge import closed_form, likelihood, symptoms
 from kvcliff.judge.case import Case
 from kvcliff.judge.gaps import excess_gaps, first_above, least_gap, shared_prefix, window_sums
 from kvcliff.judge.policy import Policy
@@ -34,7 +34,7 @@ class Finding(NamedTuple):
     heeds_control: bool = False  # the oracle is too blunt here, so leaving the baseline is a sign
     needs_control: int = 0  # a `suspect` is cleared by a baseline that shares this many tokens
     if_cleared: Verdict = "drift"
-    payouts: Sequence[evidence.Payouts] = ()  # a sample's evidence, to pool with that of its repeats
+    ratios: Sequence[likelihood.Ratios] = ()  # a sample's evidence, to pool with that of its repeats
     total_excess: float = 0.0  # the sum of the excess gaps
     names_its_cause: bool = False
     yardstick: Yardstick = "source"  # whose weights gave `score`; `max_gap` and `mean_gap` are the source's
@@ -191,11 +191,11 @@ def _greedy(
 
 def _sampled(ids: tuple[int, ...], score: Score, case: Case, policy: Policy) -> Finding:
     temperature = case.settings.temperature
-    paid = evidence.payouts(score, temperature, case.model_facts)
-    onset = unlikely_from(ids, score, temperature, case.model_facts, policy, paid)
+    ratios = likelihood.ratios_of(score, temperature, case.model_facts)
+    onset = unlikely_from(ids, score, temperature, case.model_facts, policy, ratios)
     if onset is None:
         reason = f"the oracle could have drawn this sample at temperature {temperature:g}"
-        return Finding("plausible", reason, score=score, payouts=paid)
+        return Finding("plausible", reason, score=score, ratios=ratios)
     reason = f"from token {onset} the sample is too unlikely for temperature {temperature:g}"
     return Finding("corrupt", reason, None, onset, name_symptom(ids, onset, score, case), score)
 
@@ -203,7 +203,7 @@ def _sampled(ids: tuple[int, ...], score: Score, case: Case, policy: Policy) -> 
 def _unscored(ids: tuple[int, ...], case: Case, matched: int, left_at: int | None, policy: Policy) -> Finding:
     model, reference = case.model_facts, case.reference
     greedy = not case.settings.temperature
-    if reference and left_at is not None:
+    if reference and left_at is not None and not _may_be_respelt(ids, case, left_at):
         margin = reference.margins[left_at]
         if least_gap(margin) > policy.limits(model.precision).max_gap:
             reason = (
@@ -238,6 +238,12 @@ def _unscored(ids: tuple[int, ...], case: Case, matched: int, left_at: int | Non
         return open_ended._replace(reason=reason, min_margin=min(reference.margins[: left_at + 1]))
     reason = f"the first {matched} of {len(ids)} tokens equal the published oracle, which ends there"
     return Finding("plausible", reason, min_margin=min(reference.margins), heeds_control=True)
+
+
+def _may_be_respelt(ids: tuple[int, ...], case: Case, at: int) -> bool:
+    """Whether the output came as text, which the reference's token at this place would spell too."""
+    record = case.as_text(ids)
+    return bool(record and case.reference and case.reference.token_ids[at] in record.rival_ids[at])
 
 
 def name_symptom(ids: Sequence[int], onset: int, score: Score | None, case: Case) -> str | None:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kvcliff.judge.gaps import window_sums
-from kvcliff.models.oracle.data import Score
 
 REPEATED_ID = "one repeated id"
 SOUP = "soup"
@@ -17,7 +16,6 @@ LOSS = "loss"
 _LONG_RUN = 12
 _LONGEST_PERIOD = 32
 _SOUP_TOKENS = 16
-_TRAINED_SPREAD = 6.0  # a toy model's best logit stands lower above the mean, and all it writes is salad
 
 
 class Sign(NamedTuple):
@@ -66,22 +64,6 @@ def soup(
     for at, count in enumerate(common[_SOUP_TOKENS - 1 :], start):
         if count <= 2 and len({token * 8 // vocab_size for token in ids[at : at + _SOUP_TOKENS]}) >= 6:
             return Sign(SOUP, at, at + _SOUP_TOKENS)
-    return None
-
-
-def salad(score: Score, limit: float) -> Sign | None:
-    """A stretch in which the oracle is unsure, and hardly a token is near its best.
-
-    After a few such words a small model expects more of them, so no likelihood test rejects them at
-    temperature 1. A token of salad adds about 0.6 towards `limit`, and one of prose takes about 1 away.
-    """
-    start, total = 0, 0.0
-    for at, (gap, doubt, spread) in enumerate(zip(score.gaps, score.doubts, score.spreads, strict=False)):
-        total += min(gap, 2.5) + 0.3 * min(doubt, 3.0) - 2.45
-        if total <= 0 or spread < _TRAINED_SPREAD:
-            start, total = at + 1, 0.0
-        elif total > (limit if start else limit * 0.6):  # chance has one try at the start, and many later
-            return Sign(SALAD, start, at + 1)
     return None
 
 
