@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kvcliff.analysis.check.evidence import Outcome
 from kvcliff.analysis.check.question import Question
-from kvcliff.analysis.check.search import account
+from kvcliff.analysis.check.search import search
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Runtime:
     def check(self):
         """The bands that the search ends with, and its evidence."""
         evidence = {}
-        while (found := account(self.question, evidence)).next:
+        while (found := search(self.question, evidence)).next:
             evidence[found.next[0]] = self.run(found.next[0])
             assert len(evidence) < 300
         return found.bands, evidence

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from kvcliff.analysis.check.bearing import checks_like, limited
+from kvcliff.analysis.check.for_model import checks_like, narrowed
 from kvcliff.core.options import NO_OPTIONS, Options
 from kvcliff.core.rows import Entry, Row, Table
 from kvcliff.core.settings import BUILT_IN
@@ -96,8 +96,8 @@ def envelopes(table: Table) -> list[dict[str, Any]]:
 
 def envelope_in(table: Table, entries: Sequence[Entry]) -> dict[str, Any]:
     """Of one build's entries, with what the rest of the table holds against them: controls and checks."""
-    checks = checks_like(table, entries[0].row) if entries else []
-    return limited(envelope_of(entries, table.missed_controls), checks)
+    found = envelope_of(entries, table.missed_controls)
+    return narrowed(found, checks_like(table, entries[0].row), entries[0].row) if entries else found
 
 
 def envelope_of(entries: Sequence[Entry], missed_controls: Sequence[Row] = ()) -> dict[str, Any]:

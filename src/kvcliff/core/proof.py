@@ -49,10 +49,15 @@ def shows_fault(attempts: Sequence[Attempt]) -> bool:
     return any(attempt.faulty for attempt in attempts)
 
 
+def rules_out_health(attempts: Sequence[Attempt]) -> bool:
+    """Some attempt neither passed nor was refused, so no further attempt can prove health."""
+    harmless = all(attempt.verdict in PASSING or attempt.verdict == "refused" for attempt in attempts)
+    return not harmless or shows_fault(attempts)
+
+
 def proves_health(attempts: Sequence[Attempt]) -> bool:
     """Some attempt passed as the cell asked, and the others passed or were refused."""
-    harmless = all(attempt.verdict in PASSING or attempt.verdict == "refused" for attempt in attempts)
-    return harmless and not shows_fault(attempts) and any(attempt.sound for attempt in attempts)
+    return not rules_out_health(attempts) and any(attempt.sound for attempt in attempts)
 
 
 def trusted_tokens(attempts: Sequence[Attempt]) -> int | None:

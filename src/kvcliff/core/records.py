@@ -118,7 +118,7 @@ class ClosedForm(Frozen):
 
     factor_switch: int | None = None  # the longest text that takes LongRoPE's short factors
     window: int | None = None
-    sight: int | None = None  # where the last layer slides, how far back it fetches alarms
+    prefill_reach: int | None = None  # a prompt's next token shows faults this far back; None: all the way
 
 
 class ModelFacts(Frozen):

@@ -80,7 +80,7 @@ def resolve_model(project: Project, spec: Model, *, online: bool) -> ResolvedMod
         yardstick="own" if oracle and oracle.own else "source",
     )
     if test:
-        from kvcliff.models.synthetic.families import closed_form
+        from kvcliff.models.test_model.families import closed_form
 
         context = min(test.positions, facts.context or test.positions)
         facts = facts.model_copy(update={"closed_form": closed_form(test), "context": context})

@@ -7,14 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kvcliff.analysis.check.document import document
-from kvcliff.analysis.check.evidence import Outcome, Trial
+from kvcliff.analysis.check.evidence import Outcome
 from kvcliff.analysis.check.question import Question
-from kvcliff.analysis.check.search import account
+from kvcliff.analysis.check.search import search
+from kvcliff.analysis.check.trial import Trial
 from support.position_faults import KINDS_OF_CASE, Fault, Runtime, drawn
 
 
 def answer(question, evidence):
-    return document({}, {question: evidence})
+    return document({question: evidence})
 
 
 @given(st.integers(8, 9000), st.sampled_from([None, 64, 2047]))
@@ -47,11 +48,9 @@ def test_each_band_is_placed_exactly_in_at_most_twenty_runs_an_edge(case):
 @pytest.mark.parametrize("seed", range(2, 48, 2))
 def test_whatever_the_runs_say_it_ends_and_a_fault_is_never_lost(seed):
     draw = random.Random(seed)
-    question = draw.choice(
-        [Question(300), Question(300, (64,), 64), Question(300, (), 1, False), Question(9)]
-    )
+    question = draw.choice([Question(300), Question(300, (64,), 64), Question(300, (), 1, True), Question(9)])
     evidence = {}
-    while trials := account(question, evidence).next:
+    while trials := search(question, evidence).next:
         trial, kind = trials[0], draw.choice(["position", "garbage", "rope-factors"])
         start = trial.prompt - 1 + draw.choice([0, draw.randrange(trial.tokens)])
         span = range(start, draw.choice([start + 1, trial.prompt + trial.tokens - 1]))
@@ -63,7 +62,7 @@ def test_whatever_the_runs_say_it_ends_and_a_fault_is_never_lost(seed):
         evidence[trial] = draw.choice(others) if draw.random() < seed / 50 else Outcome(read=trial.tokens)
         status = answer(question, evidence)["status"]
         assert (status == "faulty") == any(outcome.is_faulty for outcome in evidence.values())
-        assert status != "sound" or all(evidence[each].read == each.tokens for each in question.openings)
+        assert status != "sound" or all(evidence[each].read == each.tokens for each in question.standard_runs)
         assert len(evidence) < 250
 
 
@@ -78,14 +77,14 @@ def test_a_fault_that_did_not_come_again_still_counts():
 
 def test_a_search_that_was_cut_off_does_not_claim_the_first_position():
     runtime = Runtime(Question(2048), (Fault(700, 2048, "prefill"),))
-    evidence = {trial: runtime.run(trial) for trial in runtime.question.openings}
+    evidence = {trial: runtime.run(trial) for trial in runtime.question.standard_runs}
     (finding,) = answer(runtime.question, evidence)["findings"]
     assert (finding["exact"], "or earlier" in finding["summary"]) == (False, True)
 
 
 def test_a_hang_is_not_bisected():
     question, evidence = Question(2048), {}
-    while trials := account(question, evidence).next:
+    while trials := search(question, evidence).next:
         evidence[trials[0]] = Outcome(failure="hang")
     assert len(evidence) == 6
     assert [finding["kind"] for finding in answer(question, evidence)["findings"]] == ["hang"]

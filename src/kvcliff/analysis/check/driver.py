@@ -1,44 +1,31 @@
 """Making the runs that the search asks for."""
 
-import hashlib
 from collections.abc import Sequence
 
 from pydantic import ValidationError
 
 from kvcliff._util.hashing import key_of
-from kvcliff.analysis.check.document import Json, document, evidence_by_capacity
-from kvcliff.analysis.check.evidence import PROMPT_PREFIX, Outcome, Trial, outcome_of
+from kvcliff.analysis.check.document import Json, Scope, document
+from kvcliff.analysis.check.evidence import Outcome, evidence_by_capacity, outcome_of
 from kvcliff.analysis.check.pins import CheckedModel, keep
 from kvcliff.analysis.check.question import Question
-from kvcliff.analysis.check.search import account
+from kvcliff.analysis.check.search import search
 from kvcliff.analysis.check.subject import context_of, subject_for
+from kvcliff.analysis.check.trial import PROMPT_PREFIX, Trial, settings_of
 from kvcliff.config.messages import suggestion
 from kvcliff.config.schema import Prompt
 from kvcliff.config.targets import target_class
 from kvcliff.core.errors import KvcliffError, NotNow, NotSetUp
-from kvcliff.core.options import NO_OPTIONS, Options
+from kvcliff.core.options import Options
 from kvcliff.core.protocol import first_problem
-from kvcliff.core.records import Cell, Settings
-from kvcliff.judge.closed_form import prompt_of
+from kvcliff.core.records import Cell
+from kvcliff.core.rows import Entry
 from kvcliff.pipeline.lab import Lab
 from kvcliff.pipeline.planner import unavailable
 from kvcliff.pipeline.targets import target_facts
 from kvcliff.runners.registry import is_runner, runner_names
 
 USUAL_CAPACITY = 2048
-
-
-def run_check(
-    lab: Lab,
-    target: str,
-    model: str | None = None,
-    capacities: Sequence[int] = (),
-    options: Options = NO_OPTIONS,
-    *,
-    dry_run: bool = False,
-) -> Json:
-    """Makes the runs that the ledger lacks, and gives the check's JSON. It does not write results/."""
-    return Check(lab, target, model, capacities, options).run(dry_run)
 
 
 def target_for_runner(lab: Lab, runner: str) -> str:
@@ -73,99 +60,66 @@ class Check:
         self.obstacle: KvcliffError | None = None
         lab.add_model(self._subject.name, self._subject.model)
 
-    def run(self, dry_run: bool = False) -> Json:
-        """With `dry_run` it only reads the ledger, and lists the runs that would come `next`."""
-        lab, runs_before = self._lab, self._lab.device_runs
+    def run(self, dry_run: bool = False, *, one_fault_is_enough: bool = False) -> Json:
+        """Makes the runs that the ledger lacks, and gives the JSON. A dry run lists them under `next`."""
+        lab, state, runs_before = self._lab, self._state, self._lab.device_runs
         asked: dict[Question, dict[Trial, Outcome]] = {Question(size): {} for size in self._capacities}
         bundle_id = None
         try:
-            if self._state.status != "ready":
-                raise self._state.error(unavailable(self._target, self._state))
-            facts = lab.model(self._subject.name).facts
-            bundle_id, recorded = facts.bundle_id, self._recorded(facts.bundle_id)
+            if state.status != "ready":
+                raise state.error(unavailable(self._target, state))
+            facts, recorded = lab.model(self._subject.name).facts, evidence_by_capacity(self.recorded())
+            bundle_id = facts.bundle_id
             asked = {Question.about(facts, size): recorded[size] for size in self._capacities}
-            if lacking := self._state.abilities and self._state.abilities.lacking(self._settings(1, 1)):
+            abilities = state.abilities
+            if lacking := abilities and abilities.lacking(settings_of(1, 1, self._options, abilities)):
                 raise KvcliffError(f"The runner of target {self._target} does not declare {lacking}.")
             if not dry_run:
-                self._pin()
+                self.pin()
                 for question, evidence in asked.items():
-                    self._sweep(question, evidence)
+                    self._sweep(question, evidence, one_fault_is_enough)
         except KvcliffError as error:
-            is_away = isinstance(error, NotNow | NotSetUp) or self._state.status != "ready"
+            is_away = isinstance(error, NotNow | NotSetUp) or state.status != "ready"
             if not (is_away or any(asked.values())):
                 raise
             self.obstacle = error
-        identity, planted = (
-            self._state.identity,
-            target_facts(lab.config.targets[self._target], self._state).planted,
-        )
-        subject = {
-            "target": self._target,
-            "model": self._subject.name,
-            "bundle_id": bundle_id,
-            "build": identity and (identity.label or identity.os_build),
-            "current": True,
-            "evidence": "planted" if planted else "measured",
-            "options": dict(self._options),
-        }
-        answer = document(subject, asked, str(self.obstacle or ""))
+        answer = document(asked, str(self.obstacle or "")) | self._scope(bundle_id)._asdict()
         answer["device_runs"] = lab.device_runs - runs_before
         answer["notes"][:0] = self._subject.notes
-        if self.obstacle and answer["findings"]:
-            answer["notes"].append(f"The search is not finished. {self.obstacle}")
         if dry_run:
             answer["next"] = [
                 {"capacity": question.capacity, "prompt_tokens": trial.prompt, "tokens": trial.tokens}
                 for question, evidence in asked.items()
-                for trial in account(question, evidence).next
+                for trial in search(question, evidence).next
             ]
         return answer
 
-    def _recorded(self, bundle_id: str) -> dict[int, dict[Trial, Outcome]]:
-        """Every run of this check on the present build, whether or not the search would ask for it."""
-        place = bundle_id, self._target, True, self._options
-        return evidence_by_capacity(
-            [
-                entry
-                for entry in self._lab.table().entries
-                if entry.case
-                and (entry.row.bundle_id, entry.row.target, entry.row.current_build, entry.row.option_set)
-                == place
-            ]
-        )
+    def recorded(self) -> list[Entry]:
+        """Every row of this test model on the present build, whether or not the search would ask for it."""
+        place = self._lab.model(self._subject.name).facts.bundle_id, self._target, self._options
+        return [
+            entry
+            for entry in self._lab.table().entries
+            if entry.row.current_build
+            and (entry.row.bundle_id, entry.row.target, entry.row.option_set) == place
+        ]
 
-    def _sweep(self, question: Question, evidence: dict[Trial, Outcome]) -> None:
-        """A run that fell short last time gets one more attempt, since a refusal may pass."""
-        for trial, outcome in list(evidence.items()):
-            if outcome.read < trial.tokens and not outcome.is_faulty:
-                self._measure(question, trial, evidence, again=True)
-        while trials := account(question, evidence).next:
-            self._measure(question, trials[0], evidence)
-
-    def _measure(
-        self, question: Question, trial: Trial, evidence: dict[Trial, Outcome], again: bool = False
-    ) -> None:
+    def measure(self, capacity: int, trial: Trial, prompt_name: str = "", *, again: bool = False) -> Entry:
+        """A trial's row. It runs if the ledger lacks it or, with `again`, once more."""
+        lab, model = self._lab, self._subject.name
         is_whole = trial == Trial.of(trial.prompt, trial.tokens)
-        name = f"{PROMPT_PREFIX}{trial.prompt}" + ("" if is_whole else f"-{key_of(trial.tested)[:6]}")
-        (entry,) = self._lab.measure([self._cell(name, question.capacity, trial)], again=again)
+        suffix = "" if is_whole else f"-{key_of(trial.tested)[:6]}"
+        prompt = prompt_name or f"{PROMPT_PREFIX}{trial.prompt}{suffix}"
+        lab.add_prompt(prompt, Prompt(ids=list(trial.prompt_ids(lab.model(model).facts))))
+        settings = settings_of(capacity, trial.tokens, self._options, self._state.abilities)
+        cell = Cell(model=model, target=self._target, prompt=prompt, settings=settings)
+        (entry,) = lab.measure([cell], again=again)
         if entry.case is None:
             raise KvcliffError(entry.row.reason)
-        evidence[trial] = outcome_of(entry)
+        return entry
 
-    def _cell(self, prompt: str, capacity: int, trial: Trial) -> Cell:
-        """The cell that makes a trial, with its prompt under this name."""
-        facts = self._lab.model(self._subject.name).facts
-        ids = (
-            prompt_of(trial.prompt, trial.tested)
-            if facts.closed_form
-            else _drawn(trial.prompt, facts.vocab_size)
-        )
-        self._lab.add_prompt(prompt, Prompt(ids=list(ids)))
-        settings = self._settings(capacity, trial.tokens)
-        return Cell(model=self._subject.name, target=self._target, prompt=prompt, settings=settings)
-
-    def _pin(self) -> None:
-        """So that a gate knows whose check this was, and an archive can make the model again."""
+    def pin(self) -> None:
+        """Keeps the model, so that a gate knows whose check this was, and an archive can make it again."""
         subject, model = self._subject, self._lab.model(self._subject.name)
         checked = CheckedModel(
             name=subject.name,
@@ -176,14 +130,26 @@ class Check:
         )
         keep(self._lab.project, checked)
 
-    def _settings(self, capacity: int, tokens: int) -> Settings:
-        strategies = self._state.abilities.strategies if self._state.abilities else ("fixed",)
-        strategy = "fixed" if "fixed" in strategies else strategies[0]
-        return Settings(capacity=capacity, tokens=tokens, strategy=strategy, options=self._options)
+    def _sweep(self, question: Question, evidence: dict[Trial, Outcome], one_fault_is_enough: bool) -> None:
+        """A run that was refused last time gets one more attempt."""
+        for trial, outcome in list(evidence.items()):
+            if outcome.read < trial.tokens and not outcome.doubted_run:
+                evidence[trial] = outcome_of(self.measure(question.capacity, trial, again=True))
+        while True:
+            bands, trials = search(question, evidence)
+            if not trials or (one_fault_is_enough and bands and bands[0].exact):
+                return
+            evidence[trials[0]] = outcome_of(self.measure(question.capacity, trials[0]))
 
-
-def _drawn(length: int, vocab_size: int | None) -> list[int]:
-    """A twin's prompt: fixed random ids, away from the special ones at either end of a vocabulary."""
-    size = vocab_size or 256
-    stream = hashlib.shake_128(b"check").digest(2 * length)
-    return [size // 8 + int.from_bytes(stream[2 * at : 2 * at + 2]) % (size * 3 // 4) for at in range(length)]
+    def _scope(self, bundle_id: str | None) -> Scope:
+        identity = self._state.identity
+        is_planted = target_facts(self._lab.config.targets[self._target], self._state).planted
+        return Scope(
+            target=self._target,
+            model=self._subject.name,
+            bundle_id=bundle_id,
+            build=(identity.label or identity.os_build) if identity else None,
+            current=True,
+            evidence="planted" if is_planted else "measured",
+            options=dict(self._options),
+        )

@@ -1,31 +1,14 @@
-"""What one run of a check asks, and what its row of the table shows, position by position."""
+"""What the rows of a check show, position by position."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from kvcliff.analysis.check.spans import Spans, within
-from kvcliff.core.proof import PASSING, Attempt
+from kvcliff.analysis.check.trial import SMOKE_PROMPT, Trial, trial_of
+from kvcliff.core.proof import PASSING, Attempt, rules_out_health
 from kvcliff.core.rows import Entry
 from kvcliff.judge import closed_form
 from kvcliff.judge.case import Case
-
-PROMPT_PREFIX = "check-"
-# These say only that the token is wrong. A prompt cannot switch them off, and the output does not recover.
-BLUNT_KINDS = frozenset({"garbage", "mismatch", "rope-factors", "crash", "hang", "gpu"})
-
-
-@dataclass(frozen=True, order=True)
-class Trial:
-    """One run. Its first token comes from the prefill, and each later one from a step of decoding."""
-
-    prompt: int  # how many tokens
-    tokens: int
-    tested: Spans  # the positions of the prompt at which the tests are on
-
-    @classmethod
-    def of(cls, prompt: int, tokens: int, tested: Spans | None = None) -> "Trial":
-        """By default, every position that can be is tested."""
-        return cls(prompt, tokens, within([(0, prompt)] if tested is None else tested, 1, prompt - 1))
 
 
 @dataclass(frozen=True)
@@ -34,13 +17,14 @@ class Outcome:
 
     wrong: Mapping[int, str] = field(default_factory=dict)  # the kind, by the position that gave the token
     read: int = 0  # how many tokens came from the cell as it was asked for
-    failure: str | None = None  # a kind of fault that has no position: crash, hang or gpu
+    failure: str | None = None  # one of `kinds.FAILURES`
     remark: str = ""  # why it failed, or fell short
     run_ids: tuple[str, ...] = ()
+    doubted_run: str | None = None  # an attempt, such as one cut short, that no later pass makes up for
 
     @property
     def is_faulty(self) -> bool:
-        """Whether it speaks against the runtime."""
+        """Whether it is a finding."""
         return bool(self.wrong or self.failure)
 
 
@@ -48,25 +32,19 @@ Evidence = Mapping[Trial, Outcome]
 
 
 def is_check(entry: Entry) -> bool:
-    """Whether `kvcliff check` asked for this row."""
-    return (
-        entry.case is not None
-        and (entry.row.prompt or "").startswith(PROMPT_PREFIX)
-        and bool(trial_of(entry.case))
-    )
+    """Whether this row is evidence for a check. The run that comes before a gate's sweep is, if it fails."""
+    if entry.case is None or (entry.row.prompt == SMOKE_PROMPT and not entry.row.shows_fault):
+        return False
+    return trial_of(entry.case) is not None
 
 
-def trial_of(case: Case) -> Trial | None:
-    """The trial that a cell's runs were of, if a check could have asked for them."""
-    settings = case.settings
-    tested = (
-        closed_form.tested_in(case.prompt_ids)
-        if case.model_facts.closed_form
-        else ((0, len(case.prompt_ids)),)
-    )
-    if tested is None or settings.temperature or settings.ballast_mib or settings.turns > 1:
-        return None
-    return Trial.of(len(case.prompt_ids), settings.tokens, tested)
+def evidence_by_capacity(entries: Iterable[Entry]) -> dict[int, dict[Trial, Outcome]]:
+    """The trials among rows of one bundle, build and set of options."""
+    evidence: dict[int, dict[Trial, Outcome]] = defaultdict(dict)
+    for entry in filter(is_check, entries):
+        if entry.case and (trial := trial_of(entry.case)):
+            evidence[entry.case.settings.capacity][trial] = outcome_of(entry)
+    return evidence
 
 
 def outcome_of(entry: Entry) -> Outcome:
@@ -76,18 +54,15 @@ def outcome_of(entry: Entry) -> Outcome:
     wrong: dict[int, str] = {}
     for attempt in attempts:
         wrong = _wrong_tokens(case, attempt) | wrong
-    failures = [(kind, attempt) for attempt in attempts if (kind := _failure(case, attempt))]
-    read = max((_tokens_read(case, attempt) for attempt in attempts), default=0)
+    failed = next(filter(_failure, attempts), None)
+    doubted = next((attempt for attempt in attempts if rules_out_health([attempt])), None)
     return Outcome(
         wrong=dict(sorted(wrong.items())),
-        read=read,
-        failure=failures[0][0] if failures else None,
-        remark=failures[0][1].reason
-        if failures
-        else attempts[-1].reason
-        if read < case.settings.tokens
-        else "",
+        read=max(_tokens_read(case, attempt) for attempt in attempts),
+        failure=_failure(failed) if failed else None,
+        remark=(failed or doubted or attempts[-1]).reason,
         run_ids=tuple(record.run_id for record in case.records),
+        doubted_run=doubted.record.run_id if doubted else None,
     )
 
 
@@ -102,7 +77,7 @@ def _wrong_tokens(case: Case, attempt: Attempt) -> dict[int, str]:
     return dict.fromkeys(range(last_of_prompt + onset, last_of_prompt + len(output)), "mismatch")
 
 
-def _failure(case: Case, attempt: Attempt) -> str | None:
+def _failure(attempt: Attempt) -> str | None:
     if attempt.record.gpu and attempt.record.gpu.failed:
         return "gpu"
     return {"crashed": "crash", "hung": "hang"}.get(attempt.verdict)

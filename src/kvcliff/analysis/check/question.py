@@ -1,9 +1,9 @@
-"""What a check asks at one capacity, and the runs that it opens with."""
+"""What a check asks at one capacity: the runs that a sound runtime needs."""
 
 from dataclasses import dataclass
 
-from kvcliff.analysis.check.evidence import Trial
 from kvcliff.analysis.check.spans import Spans, within
+from kvcliff.analysis.check.trial import Trial
 from kvcliff.core.records import ModelFacts
 from kvcliff.judge.closed_form import SHORTEST_PROMPT
 
@@ -17,26 +17,26 @@ class Question:
     """A capacity, with what the search must know of the model."""
 
     capacity: int
-    turning_points: tuple[int, ...] = ()  # lengths past which the model computes differently
-    sight: int | None = None  # a prompt's next token shows faults in only this many of its last positions
-    has_switches: bool = True  # a prompt can say at which positions to test
+    thresholds: tuple[int, ...] = ()  # the model's window and its LongRoPE switch, where the cache has them
+    prefill_reach: int | None = None  # a prompt's next token shows faults in only so many last positions
+    is_twin: bool = False  # it shows only whether each token is right, and has no tests to switch off
 
     @classmethod
     def about(cls, facts: ModelFacts, capacity: int) -> "Question":
-        """A model without a closed form shows only whether each token is right."""
+        """The question for this model."""
         form = facts.closed_form
         if form is None:
-            return cls(capacity, sight=1, has_switches=False)
+            return cls(capacity, prefill_reach=1, is_twin=True)
         points = {point for point in (form.window, form.factor_switch) if point and point < capacity}
-        return cls(capacity, tuple(sorted(points)), form.sight)
+        return cls(capacity, tuple(sorted(points)), form.prefill_reach)
 
     def trial(self, prompt: int, tokens: int, tested: Spans | None = None) -> Trial:
         """The trial with as many of these tokens as fit."""
-        return Trial.of(prompt, min(tokens, self.capacity - prompt), tested if self.has_switches else None)
+        return Trial.of(prompt, min(tokens, self.capacity - prompt), None if self.is_twin else tested)
 
     def seen_in(self, trial: Trial) -> Spans:
         """The positions of the prompt that its next token speaks for."""
-        return within(trial.tested, trial.prompt - (self.sight or trial.prompt), trial.prompt - 1)
+        return within(trial.tested, trial.prompt - (self.prefill_reach or trial.prompt), trial.prompt - 1)
 
     @property
     def sweep(self) -> Trial:
@@ -44,8 +44,8 @@ class Question:
         return self.trial(SHORTEST_PROMPT, self.capacity)
 
     @property
-    def openings(self) -> list[Trial]:
-        """The runs that a sound runtime needs, shortest prompt first. One more decodes to the end."""
+    def standard_runs(self) -> list[Trial]:
+        """The sweep, then the longer prompts, shortest first. The middle one also decodes to the end."""
         lengths = sorted(self._prompt_lengths())
         middle = min(lengths, key=lambda length: abs(length - self.capacity // 2))
         longer = [self.trial(each, self.capacity if each == middle else REPLY_TOKENS) for each in lengths]
@@ -53,20 +53,20 @@ class Question:
 
     def _prompt_lengths(self) -> list[int]:
         """Prefills go wrong in their last chunk: when it is one token, or whole, or of an awkward length."""
-        longest = (self.capacity - 4) | 1
-        power = 1 << (longest - 2).bit_length() - 1
-        before_a_turn = [point - 3 for point in self.turning_points if self.sight != point]
+        longest = (self.capacity - 4) | 1  # odd, with room to decode after it
+        power = 1 << ((longest - 2).bit_length() - 1)  # of two, and so a multiple of any chunk size
+        reach = self.prefill_reach
         wanted = [
             longest,
-            power + 1,
-            *before_a_turn,
-            power // 2,
-            (power + longest) // 16 * 8 + 6,
+            power + 1,  # a last chunk of one token
+            *(point - 3 for point in self.thresholds if point != reach),  # the reply crosses it
+            power // 2,  # whole chunks
+            (power + longest) // 16 * 8 + 6,  # even, but no multiple of 4
             power // 8 + 3,
         ]
-        if self.sight and 1 < self.sight < longest:
+        if reach and 1 < reach < longest:
             # Each prompt shows only a window, so they are laid end to end where that covers them all.
-            tiles = [*range(longest, 0, -self.sight)]
-            wanted = [*tiles, *wanted] if len(tiles) <= _LONGER_PROMPTS else [self.sight + 3, *wanted]
+            tiles = [*range(longest, 0, -reach)]
+            wanted = [*tiles, *wanted] if len(tiles) <= _LONGER_PROMPTS else [reach + 3, *wanted]
         lengths = (min(max(length, SHORTEST_PROMPT + 1), longest) for length in wanted)
         return list(dict.fromkeys(lengths))[:_LONGER_PROMPTS]

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +11,14 @@ from kvcliff._util.files import write_json
 from kvcliff._util.hashing import key_of
 from kvcliff.config.messages import suggestion
 from kvcliff.config.models import Location, Model
+from kvcliff.config.synthetic import CheckShape
 from kvcliff.core.errors import KvcliffError
 from kvcliff.models.forms.choice import bundle_for, delivered
 from kvcliff.models.oracle.architecture import text_config
 from kvcliff.models.pins.resolve import resolve
-from kvcliff.models.synthetic.likeness import shape_like
-from kvcliff.models.synthetic.rotary import factor_switch
+from kvcliff.models.test_model.checkpoint import design
+from kvcliff.models.test_model.likeness import shape_like
+from kvcliff.models.test_model.rotary import factor_switch
 from kvcliff.pipeline.lab import Lab
 
 _AS_THE_ORIGINAL = {"python", "trust_remote_code", "rope_factors"}
@@ -47,20 +51,29 @@ def subject_for(lab: Lab, target: str, model: str | None, capacity: int) -> Subj
     is_slow = bool(bundle and bundle.export and keys.runner_spec.computes_here)  # Core AI interprets on a CPU
     found = shape_like(config, capacity, bundle.convert if bundle else None, lean=is_slow)
     if found is None:
-        assert config is not None  # the plain Llama can always be built
+        if config is None:
+            raise KvcliffError(f"No test model can tell {capacity} positions apart. Lower --capacity.")
         twin = delivered(_twin(lab, spec, config, is_repacked=bundle is not None), keys, like)
         return _subject(lab, "twin", twin, [_LESS_SHARP.format(model=model)], named)
     shape, notes = found
     if model and config is None:
         notes.append(f"Model {model} has no `source`, so the test model is a plain Llama.")
-    if shape.context and capacity > shape.context:
-        raise KvcliffError(
-            f"Capacity {capacity} is above the context of model {model}, {shape.context}. Lower it."
-        )
+    notes += _not_tested(shape, capacity)
     settings: dict[str, Any] = {"source": Location(test=shape), "precision": "fp16"}
     if spec and factor_switch(shape) and "rope_factors" in spec.model_fields_set:
         settings["rope_factors"] = spec.rope_factors
     return _subject(lab, shape.family, delivered(Model(**settings), keys, like), notes, named)
+
+
+def _not_tested(shape: CheckShape, capacity: int) -> Iterator[str]:
+    """What the model has, and this test model cannot show in a cache of this size."""
+    for name, length in (("sliding window", shape.window), ("LongRoPE switch", factor_switch(shape))):
+        # The first position past it is computed only in a cache that also holds the next token.
+        if length and capacity < length + 2 <= (shape.context or math.inf):
+            larger = min(2 * length, shape.context or math.inf)
+            yield f"The model's {name}, at {length}, is not reached. To test it, add --capacity {larger}."
+    if design(shape).circuit.kv_heads == 1:
+        yield "The test model has one KV head, so it cannot show one head's cache taken for another's."
 
 
 def _subject(lab: Lab, kind: str, model: Model, notes: list[str], like: str | None) -> Subject:

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
-from kvcliff.analysis.check.bearing import findings_of
+from kvcliff.analysis.check.for_model import findings_of
 from kvcliff.analysis.envelope import BundleOnBuild, envelope_in, fault_size, measured_by_build
-from kvcliff.analysis.gate.backing import Backing
 from kvcliff.analysis.gate.criteria import Check, GateQuestion
 from kvcliff.analysis.gate.status import Assessment, CheckResult, assess, exact_against, label
+from kvcliff.analysis.gate.with_check import CheckEffect
 from kvcliff.core.options import Options
 from kvcliff.core.records import Yardstick
 from kvcliff.core.rows import Entry, Table
@@ -32,9 +32,9 @@ def answer(question: GateQuestion, table: Table, obstacle: str | None = None) ->
     """What the table says to a question. An `obstacle` is why the gate could not finish its runs."""
     asked, checks = question.build, question.checks
     builds = _builds(question, table)
-    backings = {build: Backing.of(question, entries, table) for build, entries in builds.items()}
+    effects = {build: CheckEffect.of(question, entries, table) for build, entries in builds.items()}
     answers = {
-        build: backings[build].applied(
+        build: effects[build].applied(
             _assessed(checks, question, entries, table, obstacle if build == asked else None),
             is_asked=build == asked,
         )
@@ -46,14 +46,14 @@ def answer(question: GateQuestion, table: Table, obstacle: str | None = None) ->
             "current": _is_current(entries) if entries else build == asked,
             "status": answers[build].status,
             "faulty_cells": len(answers[build].faults),
-            "check_findings": len(findings_of(backings[build].checks)),
+            "check_findings": len(findings_of(effects[build].checks)),
             **envelope_in(table, entries),
         }
         for build, entries in builds.items()
     }
     now = answers[asked] if asked else Assessment("untested", obstacle or "")
     envelope = envelope_in(table, builds[asked]) if asked else None
-    backing = backings[asked] if asked else Backing(question, None, [])
+    effect = effects[asked] if asked else CheckEffect(question, None, [])
     options, elsewhere = dict(question.criteria.options), _faults_under_other_options(question, table)
     return {
         "format": FORMAT,
@@ -67,14 +67,14 @@ def answer(question: GateQuestion, table: Table, obstacle: str | None = None) ->
         "summary": now.summary,
         "notes": [
             *_notes(question, now, envelope, table),
-            *backing.notes(now, table),
+            *effect.notes(now, table),
             *_other_options_note(elsewhere),
         ],
-        "not_tried": [*backing.not_tried(), *_not_tried(question, checks)] if checks else [],
+        "not_tried": [*effect.not_tried(), *_not_tried(question, checks)] if checks else [],
         "criteria": asdict(question.criteria) | {"options": options},
         "context": question.context,
         "checks": [_check(each, len(question.prompt_ids)) for each in now.outcomes],
-        "check": backing.document,
+        "check": effect.document,
         "faults": [_fault(each) for each in now.faults],
         "faults_under_other_options": [_fault(each) for each in elsewhere],
         "not_covered": [label(each) for each in now.not_covered],

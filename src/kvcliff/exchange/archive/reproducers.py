@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from kvcliff.analysis.check.evidence import PROMPT_PREFIX
 from kvcliff.analysis.check.pins import checked_models
+from kvcliff.analysis.check.trial import PROMPT_PREFIX
 from kvcliff.config.load import load_config
 from kvcliff.config.models import Model
 from kvcliff.core.errors import KvcliffError

@@ -14,7 +14,8 @@ from kvcliff.core.project import Project
 from kvcliff.models.pins.gguf import shards_of, whole_model
 from kvcliff.models.pins.origin import DESCRIPTORS, Origin, Role, manifest_of
 from kvcliff.models.pins.stored import keep_pin, read_pin
-from kvcliff.models.synthetic import PROBE_VERSION, TEST_MODEL_VERSION
+from kvcliff.models.synthetic import PROBE_VERSION
+from kvcliff.models.test_model import TEST_MODEL_VERSION
 
 
 def local_folder(project: Project, configured: str) -> Path:
@@ -123,7 +124,7 @@ def _probe_folder(project: Project, shape: SyntheticShape) -> str:
 def _test_model_folder(project: Project, shape: CheckShape) -> str:
     folder = project.work / "probes" / key_of(["test", TEST_MODEL_VERSION, shape.model_dump(mode="json")])
     if not folder.exists():
-        from kvcliff.models.synthetic.memory_test import write_test_model
+        from kvcliff.models.test_model.checkpoint import write_test_model
 
         build_once(folder, lambda out: write_test_model(shape, out))
     return project.shown(folder)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kvcliff.analysis.check.document import Json, documents
-from kvcliff.analysis.check.spans import in_words, without
+from kvcliff.analysis.check.spans import in_words
 from kvcliff.core.rows import Entry
 
 _PHASES = {"prefill": "Prefill", "decode": "Decoding"}
@@ -20,7 +20,7 @@ class Stretch(NamedTuple):
 
 
 class Strip(NamedTuple):
-    """One phase at one capacity. What no stretch covers was not swept."""
+    """One phase at one capacity. What no stretch covers is not known."""
 
     phase: str
     stretches: list[Stretch]
@@ -45,17 +45,15 @@ def checks(entries: Sequence[Entry]) -> list[dict[str, Any]]:
 def _strips(covered: Json) -> Iterator[Strip]:
     share = 100 / covered["capacity"]
     for key, phase in _PHASES.items():
-        wrong = [(first, last) for first, last in covered["wrong"][key]]
-        right = without([(first, last) for first, last in covered[key]], wrong)
+        right, wrong = covered["right"][key], covered["wrong"][key]
         stretches = [
             Stretch(
                 tone,
                 round(first * share, 3),
                 round((last + 1 - first) * share, 3),
-                f"{word}: {in_words([span])}",
+                f"{word}: {in_words([(first, last)])}",
             )
             for tone, word, spans in (("good", "right", right), ("bad", "wrong", wrong))
-            for span in spans
-            for first, last in [span]
+            for first, last in spans
         ]
         yield Strip(phase, stretches, f"{phase}: right at {in_words(right)}; wrong at {in_words(wrong)}")

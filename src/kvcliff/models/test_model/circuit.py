@@ -1,6 +1,7 @@
 """A test model's circuit: which heads look where, and how their readings become the next token.
 
-Each KV head of each layer serves four query heads:
+`judge/closed_form.py` explains a token's bank and phase, and the marker. Each KV head of each layer serves
+four query heads:
 
 - *near* reads the token before this one or, in every other KV head, this one, while it aims at the next,
   which the mask must hide. All its scores are below 0, so that a blank slot takes its attention.
@@ -10,11 +11,13 @@ Each KV head of each layer serves four query heads:
   alarms of earlier positions instead, so that a fault in the middle of a prefill reaches the output.
 
 A token's embedding holds what each head must read. The head subtracts what it did read, and the MLP raises
-an alarm for a remainder. Two things keep this exact in any runtime. The norms' epsilon is so large that
-they only multiply by their gains. And the weights of one row are all of one size, so quantising keeps them.
+an alarm for a remainder: it adds to the logit of that alarm's bank, and with no alarm the bank `RIGHT`
+wins.
+
+Two things keep this exact in any runtime. The norms' epsilon is so large that they only multiply by their
+gains. And the weights of one row are all of one size, so quantising keeps them.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -24,34 +27,30 @@ from numpy.typing import NDArray
 
 from kvcliff.judge import closed_form as ids
 from kvcliff.judge.closed_form import ALARMS, LONGEST_SUM, PERIOD, Alarm
-from kvcliff.models.synthetic import aiming
-from kvcliff.models.synthetic.aiming import Aim, Query, Unbuildable
-from kvcliff.models.synthetic.rotary import STRETCH, Rotation
+from kvcliff.models.test_model import queries
+from kvcliff.models.test_model.queries import Aim, Query, Unbuildable
+from kvcliff.models.test_model.rotary import STRETCH, Rotation
 
 Matrix = NDArray[np.float64]
 Name = Hashable  # of a channel of the residual stream
 
-EPSILON = 4096.0
 NEAR, FAR, START, EVEN = HEADS = range(4)
 BITS = range(5)  # of a phase
-KEY_SIZE = 4.0
-SHARPNESS = 16.0  # makes SiLU and GELU a ramp
-LOGITS = 8.0  # for a 1 in a channel that the output head reads
 PHASE_SIZE = 8.0  # large, so that bf16 keeps the phase beside a loud alarm
 
 CODE_TOLERANCE = 0.3  # a head that is torn between two slots is off by 0.5
-SUM_TOLERANCE = 1 / 16  # all heads together break the silence at 0.07, as in a probe
+SUM_TOLERANCE = 1 / 16  # the alarm sounds once all heads are off by 0.07, as in a probe
 FAINT = 1 / 40  # a value that survives beside a 1 in 6 bits, and not in 5
-ALARM_IN_CACHE = 1 / 32
-ALARM_SCORE = 20.0
-# The loudest alarm names the fault, so one that others follow from is louder than they are. Silence is 1.
+ALARM_IN_CACHE = 1 / 32  # the size at which an alarm is kept in keys and values, to be fetched later
+ALARM_SCORE = 20.0  # in attention, of a token with an alarm of loudness 1
+# What an alarm adds to its bank, where `RIGHT` has 1. The loudest names the fault, so a cause is louder
+# than its effects.
 LOUDNESS: dict[Alarm, float] = {
     "blank": 64, "values": 16, "position": 8, "first-position": 8, "window": 3, "far": 2, "sum": 8.5,
 }  # fmt: skip
 _WIDE_WINDOW = 512  # many a cache ends before its edge, so every other head looks less far
 _LONG_FACTORS_LOUDNESS = 0.7
 _COUNT_NOISE = 0.12  # of the start token's share, where a runtime rounds activations to 8 bits
-_VALUES: list[Name] = ["one", "faint", "start", "marker", *(("phase", bit) for bit in BITS), *ALARMS]
 
 
 @dataclass(frozen=True)
@@ -103,7 +102,7 @@ def tokens() -> Iterator[tuple[int, Token]]:
     yield ids.UNTESTED_MARKER_ID, Token(ids.UNTESTED, 1, is_marker=True)
 
 
-def _bit(bit: int, ahead: int) -> Callable[[Token], int]:
+def phase_bit(bit: int, ahead: int) -> Callable[[Token], int]:
     """A bit of the phase so many positions on. In this Gray code, neighbours differ in two at most."""
     return lambda token: ((phase := (token.phase + ahead) % PERIOD) ^ phase >> 1) >> bit & 1
 
@@ -112,7 +111,7 @@ def _always(token: Token) -> int:
     return 1
 
 
-def _bank_of(alarm: Alarm) -> Name:
+def bank_of(alarm: Alarm) -> Name:
     return "bank", ids.FIRST_ALARM + ALARMS.index(alarm)
 
 
@@ -129,8 +128,8 @@ class Circuit:
             "tested": lambda token: token.bank != ids.UNTESTED,
             "in prompt": lambda token: token.bank >= ids.TESTED,
             "generated": lambda token: token.bank < ids.TESTED,
-            **{("phase", bit): _bit(bit, 0) for bit in BITS},
-            **{("next", bit): _bit(bit, 1) for bit in BITS},
+            **{("phase", bit): phase_bit(bit, 0) for bit in BITS},
+            **{("next", bit): phase_bit(bit, 1) for bit in BITS},
         }
         self.layers = [Layer(plan.rotation) for plan in plans]
         self._knows_length = False
@@ -158,8 +157,9 @@ class Circuit:
         return min(plan.window or self._positions, self._positions)
 
     def _wire(self, index: int, plan: LayerPlan) -> None:
+        """Gives each KV head of a layer its tests. A `place` is a layer and a KV head."""
         layer, reach, is_last = self.layers[index], self._reach(plan), index == len(self.layers) - 1
-        query, shares = aiming.start_query(plan.rotation, reach)
+        query, shares = queries.start_query(plan.rotation, reach)
         for head in range(self.kv_heads):
             place = index, head
             layer.queries[head, START] = "one", query
@@ -178,7 +178,7 @@ class Circuit:
             self._note_length((index, 0), shares)
 
     def _alarm(self, layer: Layer, gate: dict[Name, int], alarm: Alarm, when: Name = "tested") -> None:
-        layer.units.append(Unit(gate, when, self._loudness[alarm], [_bank_of(alarm)]))
+        layer.units.append(Unit(gate, when, self._loudness[alarm], [bank_of(alarm)]))
 
     def _remainder(
         self, place: tuple[int, int], head: int, value: Name, right: Callable[[Token], int], tolerance: float
@@ -193,7 +193,8 @@ class Circuit:
     def _misreadings(self, place: tuple[int, int], head: int, distance: int) -> list[dict[Name, int]]:
         """The gates that open where a head reads another phase than the one `distance` back."""
         bits = [
-            self._remainder(place, head, ("phase", bit), _bit(bit, -distance), CODE_TOLERANCE) for bit in BITS
+            self._remainder(place, head, ("phase", bit), phase_bit(bit, -distance), CODE_TOLERANCE)
+            for bit in BITS
         ]
         return [{name: sign, "one": -1} for name in bits for sign in (1, -1)]
 
@@ -204,13 +205,14 @@ class Circuit:
         return name
 
     def _near(self, place: tuple[int, int], reach: int) -> None:
+        """Raises `blank`, `position` or `values` for what the near head reads."""
         layer = self.layers[place[0]]
         rotation, sets = layer.rotation, len(layer.rotation.frequencies)
         aim, pairs = Aim(1, (1,) * sets), rotation.steady_pairs
         if sum(place) % 2:
-            aim, pairs = Aim(-1, (0,) * sets, hidden=-1), rotation.telling_pairs
-        query, peak = aiming.sharpened(*aiming.aimed_query(rotation, pairs, aim, reach))
-        layer.queries[place[1], NEAR] = "one", query + aiming.below_a_blank(rotation, peak, reach)
+            aim, pairs = Aim(-1, (0,) * sets, hidden=-1), rotation.changing_pairs
+        query, peak = queries.sharpened(*queries.aimed_query(rotation, pairs, aim, reach))
+        layer.queries[place[1], NEAR] = "one", query + queries.below_a_blank(rotation, peak, reach)
         blank = self._remainder(place, NEAR, "one", _always, CODE_TOLERANCE)
         self._alarm(layer, {blank: 1, "one": -1}, "blank")
         for gate in self._misreadings(place, NEAR, aim.reads[0]):
@@ -220,11 +222,12 @@ class Circuit:
             self._alarm(layer, {faint: sign, "one": -1, blank: -1}, "values")
 
     def _look_back(self, place: tuple[int, int], aim: Aim, reach: int, alarm: Alarm) -> None:
+        """Aims the far head. It raises no alarm while it reads the marker, as its slot does not exist yet."""
         layer, marker = self.layers[place[0]], (place, "marker")
-        query, peak = aiming.aimed_query(layer.rotation, layer.rotation.steady_pairs, aim, reach)
+        query, peak = queries.aimed_query(layer.rotation, layer.rotation.steady_pairs, aim, reach)
         if aim.hidden is None:
-            query += aiming.scaling_witness(layer.rotation, aim.reads[0], peak)
-        layer.queries[place[1], FAR] = "one", aiming.sharpened(query, peak)[0]
+            query += queries.against_ignored_scaling(layer.rotation, aim.reads[0], peak)
+        layer.queries[place[1], FAR] = "one", queries.sharpened(query, peak)[0]
         layer.readings[marker], layer.gains[marker] = (place[1], FAR, "marker", 1), 1 / CODE_TOLERANCE
         for gate in self._misreadings(place, FAR, aim.reads[0]):
             self._alarm(layer, gate | {marker: -1}, alarm)
@@ -255,13 +258,14 @@ class Circuit:
         """This head reads two tokens back under LongRoPE's short factors, and three under the long ones."""
         layer = self.layers[place[0]]
         aim = Aim(2, (2, round(2 * STRETCH)))
-        query, _ = aiming.aimed_query(layer.rotation, layer.rotation.telling_pairs, aim, reach)
+        query, _ = queries.aimed_query(layer.rotation, layer.rotation.changing_pairs, aim, reach)
         layer.queries[place[1], FAR] = "one", query
         bank = [("bank", ids.RIGHT_WITH_LONG_FACTORS)]
         for gate in self._misreadings(place, FAR, 2):
             layer.units.append(Unit(gate, "no marker", _LONG_FACTORS_LOUDNESS, [*bank]))
 
     def _even(self, place: tuple[int, int], reach: int, when: Name) -> None:
+        """Raises `sum` where the mean of many ones is not 1. Past `LONGEST_SUM` it may fall short."""
         layer = self.layers[place[0]]
         missing = self._remainder(place, EVEN, "one", _always, SUM_TOLERANCE)
         self._alarm(layer, {missing: -1, "one": -1}, "sum", when)
@@ -281,7 +285,7 @@ class Circuit:
         self._knows_length = True
 
     def _choose_next_token(self, layer: Layer) -> None:
-        """Writes the next phase's bits as signs, and silence. It takes out a tied embedding's own."""
+        """Writes the next phase's bits as signs, and the bank `RIGHT`. It takes out a tied embedding's own."""
         always: dict[Name, int] = {"one": 1}
         layer.units += [Unit(always, ("next", bit), 2 * PHASE_SIZE, [("out", bit)]) for bit in BITS]
         layer.units.append(Unit(always, "one", -PHASE_SIZE, [("out", bit) for bit in BITS]))
@@ -296,106 +300,11 @@ class Circuit:
         score = -ALARM_SCORE / ALARM_IN_CACHE
         layer.queries[0, EVEN] = (
             "in prompt",
-            aiming.slow_query(plan.rotation, aiming.START_PAIR, score, self._reach(plan)),
+            queries.slow_query(plan.rotation, queries.START_PAIR, score, self._reach(plan)),
         )
         for_all_layers = len(self.layers) / (len(self.layers) - 1)  # this one's own never reach the cache
         for alarm in ALARMS:
             layer.readings[index, "earlier", alarm] = 0, EVEN, alarm, 1 / ALARM_IN_CACHE
             layer.units.append(
-                Unit({"in prompt": 1}, (index, "earlier", alarm), for_all_layers, [_bank_of(alarm)])
+                Unit({"in prompt": 1}, (index, "earlier", alarm), for_all_layers, [bank_of(alarm)])
             )
-
-
-@dataclass(frozen=True)
-class Matrices:
-    """A circuit's weights for given sizes, as in a Llama."""
-
-    circuit: Circuit
-    hidden: int
-    queries_per_kv_head: int  # any beyond `HEADS` only fill the width
-    head_dim: int
-    mlp: int
-
-    def embedding(self) -> Matrix:
-        """With a tied head, it holds the head's entries too."""
-        table = self.output_head() if self.circuit.tied else np.zeros((ids.VOCAB_SIZE, self.hidden))
-        for name, value in self.circuit.embedded.items():
-            for token_id, token in tokens():
-                table[token_id, self.circuit.channels[name]] = value(token)
-        return table
-
-    def output_head(self) -> Matrix:
-        """A token's logit is that of its bank and that of its phase. Those of a prompt get neither."""
-        table, at = np.zeros((ids.VOCAB_SIZE, self.hidden)), self.circuit.channels
-        for token_id, token in tokens():
-            if token.bank < ids.TESTED:
-                table[token_id, at["bank", token.bank]] = 1
-                for bit in BITS:
-                    table[token_id, at["out", bit]] = _bit(bit, 0)(token)
-        return table
-
-    def final_gains(self) -> Matrix:
-        """Those of the norm before the output head."""
-        return self._gains(dict.fromkeys(self.circuit.outputs, LOGITS))
-
-    def attention(self, index: int) -> tuple[Matrix, Matrix, Matrix, Matrix, Matrix]:
-        """The gains of the norm before it, and the query, key, value and output projections."""
-        layer, at = self.circuit.layers[index], self.circuit.channels
-        kv_heads, (real, imaginary) = self.circuit.kv_heads, layer.rotation.channels.T
-        query = np.zeros((kv_heads, self.queries_per_kv_head, self.head_dim, self.hidden))
-        key, value = np.zeros((2, kv_heads, self.head_dim, self.hidden))
-        output = np.zeros((self.hidden, kv_heads, self.queries_per_kv_head, self.head_dim))
-        alarms = {alarm: _bank_of(alarm) for alarm in ALARMS if layer.keeps_alarms}
-        sources = {name: name for name in _VALUES if name in at} | {"faint": "one"} | alarms
-        for head in range(kv_heads):
-            size = KEY_SIZE * self._sign(index, head)
-            key[head, real[: aiming.MARKER_PAIR], at["no marker"]] = size
-            slow = {aiming.MARKER_PAIR: "marker", aiming.EVERY_TOKEN_PAIR: "one", aiming.START_PAIR: "start"}
-            for pair, mark in slow.items():
-                key[head, real[pair], at[mark]] = size
-            for name in alarms.values():
-                key[head, real[aiming.START_PAIR], at[name]] = -size
-            for name, source in sources.items():
-                value[head, self._slot(index, head, name), at[source]] = FAINT if name == "faint" else 1
-        for (head, role), (source, scores) in layer.queries.items():
-            turned = (
-                scores / layer.rotation.gains * math.sqrt(self.head_dim) / KEY_SIZE * self._sign(index, head)
-            )
-            query[head, role, real, at[source]] = turned.real
-            query[head, role, imaginary, at[source]] = turned.imag
-        for name, (head, role, read, factor) in layer.readings.items():
-            output[at[name], head, role, self._slot(index, head, read)] = factor
-        gains = dict.fromkeys([*sources.values(), "no marker", "in prompt"], 1.0)
-        gains |= dict.fromkeys(alarms.values(), ALARM_IN_CACHE)
-        rows = (each.reshape(-1, self.hidden) for each in (query, key, value))
-        return self._gains(gains), next(rows), next(rows), next(rows), output.reshape(self.hidden, -1)
-
-    def feed_forward(self, index: int) -> tuple[Matrix, Matrix, Matrix, Matrix]:
-        """The gains of the norm before it, and the gate, up and down projections."""
-        layer, at = self.circuit.layers[index], self.circuit.channels
-        gate, up, down = np.zeros((3, self.mlp, self.hidden))
-        for row, unit in enumerate(layer.units):
-            gate[row, [at[name] for name in unit.gate]] = SHARPNESS * np.array([*unit.gate.values()])
-            up[row, at[unit.up]] = unit.size / SHARPNESS
-            down[row, [at[name] for name in unit.into]] = 1
-        used = [name for unit in layer.units for name in (*unit.gate, unit.up)]
-        return self._gains({name: layer.gains[name] for name in used}), gate, up, down.T
-
-    def _gains(self, sizes: dict[Name, float]) -> Matrix:
-        """A norm's weights, which make a 1 in each of these channels its size, and silence the others."""
-        gains = np.zeros(self.hidden)
-        for name, size in sizes.items():
-            gains[self.circuit.channels[name]] = size * math.sqrt(EPSILON)
-        return gains
-
-    def _sign(self, layer: int, head: int) -> int:
-        return -1 if (layer + head) % 2 else 1
-
-    def _slot(self, layer: int, head: int, value: Name) -> int:
-        """Each KV head keeps its values in other channels, so that none can stand in for another.
-
-        They stay within one block of a quantised cache, for the faint value must share its scale with a 1.
-        """
-        return (_VALUES.index(value) + 1 + 3 * (layer * self.circuit.kv_heads + head)) % min(
-            self.head_dim, 32
-        )

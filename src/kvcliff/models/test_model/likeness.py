@@ -10,10 +10,10 @@ from kvcliff.config.synthetic import CheckShape, Family
 from kvcliff.core.errors import KvcliffError
 from kvcliff.models.forms.converters import GGUF
 from kvcliff.models.oracle.architecture import factor_switch, text_config
-from kvcliff.models.synthetic import rotary
-from kvcliff.models.synthetic.aiming import Unbuildable
-from kvcliff.models.synthetic.families import MODEL_TYPES
-from kvcliff.models.synthetic.memory_test import design
+from kvcliff.models.test_model import rotary
+from kvcliff.models.test_model.checkpoint import design
+from kvcliff.models.test_model.families import MODEL_TYPES
+from kvcliff.models.test_model.queries import Unbuildable
 
 Config = Mapping[str, Any]
 

@@ -6,7 +6,7 @@ import pytest
 from kvcliff.config.synthetic import CheckShape
 from kvcliff.core.errors import KvcliffError
 from kvcliff.judge.closed_form import RIGHT, kind_of, prompt_of, token_at
-from kvcliff.models.synthetic.memory_test import design, write_test_model
+from kvcliff.models.test_model.checkpoint import design, write_test_model
 from support.numpy_runtime import Runtime, bf16, in_blocks
 
 SMALL = CheckShape(head_dim=32, rope_theta=1e4, positions=512)

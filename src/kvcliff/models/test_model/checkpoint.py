@@ -1,4 +1,4 @@
-"""A test model as an ordinary Hugging Face folder of its family. `wiring.py` explains how it works."""
+"""A test model as an ordinary Hugging Face folder of its family. `circuit.py` explains how it works."""
 
 import math
 from collections.abc import Iterator
@@ -12,10 +12,11 @@ from kvcliff._util.files import write_json
 from kvcliff.config.synthetic import CheckShape
 from kvcliff.core.errors import KvcliffError
 from kvcliff.judge import closed_form as ids
-from kvcliff.models.synthetic import families, rotary
-from kvcliff.models.synthetic.aiming import Unbuildable
 from kvcliff.models.synthetic.checkpoint import DTYPES, write_tokenizer
-from kvcliff.models.synthetic.wiring import EPSILON, HEADS, Circuit, LayerPlan, Matrices, Matrix
+from kvcliff.models.test_model import families, rotary
+from kvcliff.models.test_model.circuit import HEADS, Circuit, LayerPlan, Matrix
+from kvcliff.models.test_model.queries import Unbuildable
+from kvcliff.models.test_model.weights import EPSILON, Matrices
 
 GROUP = 64  # widths are multiples of it, for quantisation in blocks of 32 and in MLX's groups
 _MOST_WEIGHTS = 3 << 20  # a model with more gets one KV head in place of two

@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvcliff.core.errors import KvcliffError
-from kvcliff.models.synthetic.rotary import Rotation
+from kvcliff.models.test_model.rotary import Rotation
 
 Query = NDArray[np.complex128]  # for each pair, the score that it adds against a key of 1
 
 # The slowest pairs hardly turn, so they can tell tokens apart: each has a key that only some tokens have.
 START_PAIR, EVERY_TOKEN_PAIR, MARKER_PAIR = -1, -2, -3
-MARGIN = 16.0  # in attention, from the right slot to the marker, and from the marker to any other slot
+MARGIN = 16.0  # in attention scores, from the right slot to the marker, and from the marker to any other slot
 LEAST_GAP = 0.05  # both margins, as a share of the peak: bf16 moves a score by about 0.01 of it
 WIDEST_TURN = 2.2  # radians, of a slow pair over all positions
 _MOST_PAIRS = 32
@@ -83,7 +83,7 @@ def sharpened(query: Query, peak: float) -> tuple[Query, float]:
     return query * factor, peak * factor
 
 
-def scaling_witness(rotation: Rotation, distance: int, peak: float) -> Query:
+def against_ignored_scaling(rotation: Rotation, distance: int, peak: float) -> Query:
     """What to add to an aimed query so that it loses its slot where a runtime ignores `rope_scaling`.
 
     Some schemes slow only the slow pairs, which an aimed query does not use. This leans on the one in which

@@ -4,16 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kvcliff.analysis.check.bearing import checks_like, findings_of, size_of
 from kvcliff.analysis.check.document import Json, documents
+from kvcliff.analysis.check.for_model import checks_like, findings_of, size_of
 from kvcliff.analysis.check.question import Question
+from kvcliff.analysis.check.wording import sentence
 from kvcliff.analysis.gate.criteria import GateQuestion
 from kvcliff.analysis.gate.status import Assessment
 from kvcliff.core.rows import Entry, Row, Table
 
 
 @dataclass(frozen=True)
-class Backing:
+class CheckEffect:
     """The checks on one build with test models like the gated bundle."""
 
     question: GateQuestion
@@ -21,7 +22,7 @@ class Backing:
     checks: Sequence[Json]
 
     @classmethod
-    def of(cls, question: GateQuestion, entries: Sequence[Entry], table: Table) -> "Backing":
+    def of(cls, question: GateQuestion, entries: Sequence[Entry], table: Table) -> "CheckEffect":
         """For the build on which the real model has these rows."""
         row = entries[0].row if entries else None
         return cls(question, row, checks_like(table, row) if row else [])
@@ -46,14 +47,14 @@ class Backing:
         """What it would still cost on a sound build, at most."""
         if not self.question.wants_check or self.within(max(self.question.criteria.capacities)):
             return 0
-        return (not self.checks) + sum(len(Question(size).openings) for size in self._unswept)
+        return (not self.checks) + sum(len(Question(size).standard_runs) for size in self._unswept)
 
     def applied(self, found: Assessment, *, is_asked: bool) -> Assessment:
         """The status with the checks' say. Only the build that was asked about must have had them."""
         faults = self.within(found.cap or max(self.question.criteria.capacities))
         if faults and found.status != "broken":
             start = "The model's own runs show no fault there, but a test model like it does."
-            return replace(found, status="broken", summary=f"{start} {_sentence(faults[0])}")
+            return replace(found, status="broken", summary=f"{start} {sentence(faults[0])}")
         if found.status == "fixed" and is_asked and (runs := self.expected_runs):
             summary = (
                 f"{found.summary} They need not run again. But `kvcliff check` has not swept this build, "
@@ -68,7 +69,7 @@ class Backing:
         """The `check` key of the answer."""
         question, short = self.question, [each for each in self._gated if each["status"] == "untested"]
         if faults := self.within(max(question.criteria.capacities)):
-            status, summary = "faulty", _sentence(faults[0])
+            status, summary = "faulty", sentence(faults[0])
         elif self._unswept:
             status = "untested"
             summary = question.no_check or (
@@ -99,8 +100,8 @@ class Backing:
     def notes(self, found: Assessment, table: Table) -> Iterator[str]:
         """What the checks show beyond the status."""
         document = self.document
-        if document["findings"] and _sentence(document["findings"][0]) not in found.summary:
-            yield f"`kvcliff check` finds a fault with a test model. {_sentence(document['findings'][0])}"
+        if document["findings"] and sentence(document["findings"][0]) not in found.summary:
+            yield f"`kvcliff check` finds a fault with a test model. {sentence(document['findings'][0])}"
         elif document["status"] == "sound":
             yield f"`kvcliff check` is sound too. {document['summary']}"
         elif found.status == "fixed" and (self.question.is_out_of_reach or not self._unswept):
@@ -118,7 +119,3 @@ class Backing:
                     f"`kvcliff check` is faulty here with {check['model']}, which does not count: it was "
                     f"not made like this bundle, or the target does not compute it. {check['summary']}"
                 )
-
-
-def _sentence(finding: Json) -> str:
-    return f"At capacity {finding['capacity']}, {finding['summary'].rstrip('.')}."

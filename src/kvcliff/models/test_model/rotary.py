@@ -34,7 +34,7 @@ class Rotation:
         return [pair for pair in fast if self.frequencies[0, pair] == self.frequencies[-1, pair]]
 
     @property
-    def telling_pairs(self) -> list[int]:
+    def changing_pairs(self) -> list[int]:
         """The fast pairs that differ between the sets of factors or, with only one set, all of them."""
         steady = self.steady_pairs
         return [pair for pair in range(len(self.gains) - SLOW_PAIRS) if pair not in steady] or steady

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from kvcliff.analysis.check.document import Json, documents
-from kvcliff.analysis.check.evidence import BLUNT_KINDS, outcome_of
+from kvcliff.analysis.check.evidence import outcome_of
+from kvcliff.analysis.check.kinds import LOST_OUTPUT, NON_ALARMS
 from kvcliff.core.rows import Entry, Row, Table
 
-GREETING = "first tokens"  # the prompt of the short run that shows whether a target takes test models at all
-GREETING_TOKENS = 6
-_UNLIKE_CHANCE = 4  # so many tokens in a row, from a program that does not compute the model
+_FIRST_TOKENS = 4  # a program that does not compute the model hardly gets so many by chance
 
 
 def checks_like(table: Table, row: Row) -> list[Json]:
@@ -35,9 +34,9 @@ def computes(entry: Entry) -> bool:
     if not (entry.case and entry.judgement):
         return False
     first, wrong = len(entry.case.prompt_ids) - 1, outcome_of(entry).wrong
-    is_long_enough = any(len(record.token_ids) >= _UNLIKE_CHANCE for record in entry.case.records)
-    kinds = {wrong.get(at) for at in range(first, first + _UNLIKE_CHANCE)}
-    return is_long_enough and kinds.isdisjoint({"garbage", "mismatch"})
+    is_long_enough = any(len(record.token_ids) >= _FIRST_TOKENS for record in entry.case.records)
+    kinds = {wrong.get(at) for at in range(first, first + _FIRST_TOKENS)}
+    return is_long_enough and kinds.isdisjoint(LOST_OUTPUT)
 
 
 def findings_of(checks: Sequence[Json]) -> list[Json]:
@@ -51,19 +50,22 @@ def size_of(finding: Json, row: Row) -> int:
     return int(finding["position"] + 1 if row.dynamic_cache else finding["capacity"])
 
 
-def limited(envelope: dict[str, Any], checks: Sequence[Json]) -> dict[str, Any]:
+def narrowed(envelope: dict[str, Any], checks: Sequence[Json], row: Row) -> dict[str, Any]:
     """The envelope, cut to the first position that a check found wrong, or to a smaller cache swept sound."""
-    sound = [each["capacity"] for check in checks for each in check["covered"] if each["status"] == "sound"]
+    covered = [] if row.dynamic_cache else [each for check in checks for each in check["covered"]]
+    sound = [each["capacity"] for each in covered if each["status"] == "sound"]
     for finding in findings_of(checks):
-        # The model's own runs have already ruled this cache out, and a blunt fault shows in them too.
+        # The model's own runs have already ruled this cache out, and so plain a fault shows in them too.
         largest, fails_above = envelope["largest_capacity"], envelope["fails_above"]
-        if finding["kind"] in BLUNT_KINDS and largest and fails_above and finding["capacity"] > largest:
+        if finding["kind"] in NON_ALARMS and largest and fails_above and finding["capacity"] > largest:
             continue
-        limit = max([finding["position"], *(size for size in sound if size < finding["capacity"])])
+        smaller = max((size for size in sound if size < finding["capacity"]), default=0)
+        edge = max(smaller, finding["position"])
+        safe = edge if finding["exact"] else smaller  # it may begin anywhere before
         envelope = envelope | {
-            name: min(envelope[name], limit) or None
+            name: min(envelope[name], safe) or None
             for name in ("max_tokens", "longest_run")
             if envelope[name]
         }
-        envelope["fails_above"] = limit if fails_above is None else min(fails_above, limit)
+        envelope["fails_above"] = edge if fails_above is None else min(fails_above, edge)
     return envelope

@@ -9,9 +9,9 @@ import pytest
 
 from kvcliff.core.records import ModelFacts
 from kvcliff.judge.closed_form import RIGHT, prompt_of, right_output, token_at
-from kvcliff.models.synthetic.families import closed_form
-from kvcliff.models.synthetic.likeness import shape_like
-from kvcliff.models.synthetic.memory_test import config_of, design, write_test_model
+from kvcliff.models.test_model.checkpoint import config_of, design, write_test_model
+from kvcliff.models.test_model.families import closed_form
+from kvcliff.models.test_model.likeness import shape_like
 from support.programs import REPOSITORY, needs_path
 
 LLAMA3 = {

@@ -4,7 +4,7 @@ from typing import Any
 
 from kvcliff.config.synthetic import CheckShape, Family
 from kvcliff.core.records import ClosedForm
-from kvcliff.models.synthetic import rotary
+from kvcliff.models.test_model import rotary
 
 MODEL_TYPES: dict[Family, tuple[str, str]] = {  # with the name of the class
     "llama": ("llama", "LlamaForCausalLM"),
@@ -45,7 +45,7 @@ def closed_form(shape: CheckShape) -> ClosedForm:
     return ClosedForm(
         factor_switch=rotary.factor_switch(shape),
         window=shape.window,
-        sight=shape.window if all(sliding_layers(shape)[-2:]) else None,
+        prefill_reach=shape.window if all(sliding_layers(shape)[-2:]) else None,
     )
 
 
