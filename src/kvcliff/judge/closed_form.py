@@ -22,6 +22,9 @@ VOCAB_SIZE = (SPECIAL + 1) * BANK_SIZE
 # Every prompt opens with the start token and a marker, which draws the heads that look back too far as yet.
 START_ID, TESTED_MARKER_ID, UNTESTED_MARKER_ID, END_ID = range(SPECIAL * BANK_SIZE, SPECIAL * BANK_SIZE + 4)
 SHORTEST_PROMPT = 2
+LATE_START = (
+    PERIOD  # the start token's other slot, past the first few that a cache may keep as it drops others
+)
 # A sum of ones stops here in fp16, in which llama.cpp's flash attention on a CPU adds by design.
 LONGEST_SUM = 2048
 
@@ -43,13 +46,25 @@ def token_at(position: int, bank: int) -> int:
     return bank * BANK_SIZE + position % PERIOD
 
 
-def prompt_of(length: int, tested: Sequence[Span] | None = None) -> tuple[int, ...]:
-    """A prompt whose next token is wrong if one of the `tested` positions (by default, any) is."""
+def prompt_of(
+    length: int, tested: Sequence[Span] | None = None, *, starts_late: bool = False
+) -> tuple[int, ...]:
+    """A prompt whose next token is wrong if one of the `tested` positions (by default, any) is.
+
+    If it starts late, only positions after `LATE_START` may be tested.
+    """
     banks = [TESTED if tested is None else UNTESTED] * length
     for first, last in tested or ():
         banks[first : last + 1] = [TESTED] * len(banks[first : last + 1])
     marker = TESTED_MARKER_ID if banks[1] == TESTED else UNTESTED_MARKER_ID
-    return (START_ID, marker, *(token_at(at, banks[at]) for at in range(SHORTEST_PROMPT, length)))
+    ids = [token_at(at, bank) for at, bank in enumerate(banks)]
+    ids[LATE_START if starts_late else 0], ids[1] = START_ID, marker
+    return tuple(ids)
+
+
+def starts_late(prompt_ids: Sequence[int]) -> bool:
+    """Whether a prompt's start token stands at `LATE_START`."""
+    return len(prompt_ids) > LATE_START and prompt_ids[LATE_START] == START_ID
 
 
 def tested_in(prompt_ids: Sequence[int]) -> tuple[Span, ...] | None:
@@ -58,7 +73,10 @@ def tested_in(prompt_ids: Sequence[int]) -> tuple[Span, ...] | None:
     for at, token in enumerate(prompt_ids):
         if token == TESTED_MARKER_ID or token // BANK_SIZE == TESTED:
             spans.append((spans.pop()[0] if spans and spans[-1][1] == at - 1 else at, at))
-    is_ours = len(prompt_ids) >= SHORTEST_PROMPT and tuple(prompt_ids) == prompt_of(len(prompt_ids), spans)
+    is_late = starts_late(prompt_ids)
+    if len(prompt_ids) < SHORTEST_PROMPT or (is_late and spans and spans[0][0] < LATE_START):
+        return None
+    is_ours = tuple(prompt_ids) == prompt_of(len(prompt_ids), spans, starts_late=is_late)
     return tuple(spans) if is_ours else None
 
 

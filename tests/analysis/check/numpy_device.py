@@ -13,6 +13,8 @@ if verb == "probe":
     sys.exit()
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
+import numpy as np  # noqa: E402
+
 from support.numpy_runtime import Runtime  # noqa: E402
 
 request = json.loads(Path(files[0]).read_text())
@@ -24,7 +26,13 @@ def positions(at, step):
     return at - at[0] if step.is_prefill and capacity >= state.get("restarts_from_capacity", 1 << 30) else at
 
 
-runtime = Runtime(Path(request["bundle"]), positions=positions, chunk=32)
+def mask(visible, step):
+    """The cache keeps its first four slots, and only so many in all."""
+    slots = np.arange(visible.shape[1])
+    return visible & ((slots < 4) | (step.positions[:, None] - slots < state.get("slots", capacity + 4) - 4))
+
+
+runtime = Runtime(Path(request["bundle"]), positions=positions, mask=mask, chunk=32)
 result = {"protocol": 1, "run_id": request["run_id"], "status": "ok", "bound_capacity": capacity}
 result["token_ids"] = runtime.generate(
     prompt, min(request["tokens"], state.get("most_tokens", capacity)), capacity

@@ -73,6 +73,21 @@ def test_a_fault_at_one_capacity_is_placed_goes_into_the_table_and_is_never_eras
     assert "from position 32, in prefill, tokens get the wrong position" in again.text
 
 
+def test_a_cache_that_keeps_its_first_slots_and_drops_others_is_not_sound(study):
+    study.state.set(slots=100)
+    (finding,) = check(study, "--model", "like", "--capacity", "160")["findings"]
+    assert (finding["kind"], finding["exact"]) == ("evicted", False)
+    assert 100 <= finding["position"] < 100 + 31
+
+
+def test_a_later_pass_does_not_make_up_for_a_run_that_was_cut_short(study):
+    study.state.set(most_tokens=5)
+    assert check(study, "--model", "like", "--capacity", "8")["status"] == "untested"
+    study.state.set()
+    answer = check(study, "--model", "like", "--capacity", "8")
+    assert (answer["status"], "kvcliff dismiss" in answer["summary"]) == ("untested", True)
+
+
 @pytest.mark.parametrize(
     ("state", "reason"),
     [
@@ -121,7 +136,7 @@ def test_llama_cpp_is_sound_in_an_empty_folder(tmp_path):
 
 def test_core_ais_fp16_attention_fails_at_its_lone_bad_length(tmp_path):
     """One cell of the sweep, through the matrix: the whole takes minutes on this runtime."""
-    study, test = Study(tmp_path), {"head_dim": 16, "rope_theta": 1e5, "lean": True}
+    study, test = Study(tmp_path), {"head_dim": 16, "rope_theta": 1e5, "lean": True, "positions": 1024}
     study.write(
         {
             "models": {"m": {"source": {"test": test}, "bundle": {"export": "coreai", "dtype": "fp16"}}},

@@ -27,8 +27,10 @@ def written(tmp_path_factory):
     return write
 
 
-def wrong(runtime, prompt, tokens=1, tested=None):
-    output = runtime.generate(list(prompt_of(prompt, tested)), tokens, prompt + tokens + 1)
+def wrong(runtime, prompt, tokens=1, tested=None, starts_late=False):
+    output = runtime.generate(
+        list(prompt_of(prompt, tested, starts_late=starts_late)), tokens, prompt + tokens + 1
+    )
     rights = [token_at(at, RIGHT) for at in range(prompt, prompt + tokens)]
     pairs = enumerate(zip(output, rights, strict=True), start=prompt - 1)
     return {at: kind_of(token, right) for at, (token, right) in pairs if token != right}
@@ -63,13 +65,15 @@ ROUNDINGS = {
 def test_rounding_raises_no_alarm(written, rounding, changes):
     runtime = Runtime(written(**changes), **ROUNDINGS[rounding])
     assert wrong(runtime, 2, 12) == wrong(runtime, 105, 3) == wrong(runtime, 505, 5) == {}
+    assert wrong(runtime, 505, 5, [(32, 504)], starts_late=True) == {}
 
 
 @pytest.mark.slow
 def test_the_default_model_is_small_and_right_in_bf16_far_into_its_cache(written):
     folder = written(CheckShape())
     assert sum(file.stat().st_size for file in folder.iterdir()) < 6e6
-    assert wrong(Runtime(folder, **ROUNDINGS["bf16"]), 2300, 3) == {}
+    runtime = Runtime(folder, **ROUNDINGS["bf16"])
+    assert wrong(runtime, 2300, 3) == wrong(runtime, 2300, 3, [(32, 2299)], starts_late=True) == {}
 
 
 @pytest.mark.parametrize(("layer", "head"), PLACES)

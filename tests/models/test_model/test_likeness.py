@@ -103,7 +103,10 @@ def test_each_family_says_its_closed_form_in_transformers(tmp_path, version):
         texts[folder] = [
             [*prompt_of(size), *(token_at(at, RIGHT) for at in range(size, 2 * size))] for size in (30, 90)
         ]
-        rights[folder] = [list(right_output(facts, 2, size - 1, size)) for size in (60, 180)]  # one call each
+        texts[folder].append([*prompt_of(90, [(32, 89)], starts_late=True), *texts[folder][-1][90:]])
+        rights[folder] = [
+            list(right_output(facts, 2, size - 1, size)) for size in (60, 180, 180)
+        ]  # one call each
     script = Path(__file__).with_name("in_transformers.py")
     done = subprocess.run([python, script], input=json.dumps(texts), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -59,7 +59,8 @@ def documents(entries: Iterable[Entry]) -> list[Json]:
 
 def document(asked: Mapping[Question, Evidence], obstacle: str = "") -> Json:
     """What the runs of one check show. `obstacle` says why those that are missing could not be made."""
-    findings, covered, notes = [], [], []
+    findings, covered = [], []
+    notes: list[str] = []
     for question, evidence in asked.items():
         bands, wanted = search(question, evidence)
         findings += [_finding(band, question, evidence[band.trial]) for band in bands]

@@ -108,7 +108,7 @@ class Check:
         """A trial's row. It runs if the ledger lacks it or, with `again`, once more."""
         lab, model = self._lab, self._subject.name
         is_whole = trial == Trial.of(trial.prompt, trial.tokens)
-        suffix = "" if is_whole else f"-{key_of(trial.tested)[:6]}"
+        suffix = "" if is_whole else "-late" if trial.starts_late else f"-{key_of(trial.tested)[:6]}"
         prompt = prompt_name or f"{PROMPT_PREFIX}{trial.prompt}{suffix}"
         lab.add_prompt(prompt, Prompt(ids=list(trial.prompt_ids(lab.model(model).facts))))
         settings = settings_of(capacity, trial.tokens, self._options, self._state.abilities)

@@ -70,7 +70,9 @@ def _wrong_tokens(case: Case, attempt: Attempt) -> dict[int, str]:
     last_of_prompt, output = len(case.prompt_ids) - 1, attempt.record.token_ids[: case.settings.tokens]
     if case.model_facts.closed_form and case.reference:
         pairs = enumerate(zip(output, case.reference.token_ids, strict=False), start=last_of_prompt)
-        return {at: closed_form.kind_of(token, right) for at, (token, right) in pairs if token != right}
+        kinds = {at: closed_form.kind_of(token, right) for at, (token, right) in pairs if token != right}
+        renamed = {"first-position": "evicted"} if closed_form.starts_late(case.prompt_ids) else {}
+        return {at: renamed.get(kind, kind) for at, kind in kinds.items()}
     if not (attempt.finding and attempt.finding.verdict == "corrupt"):
         return {}
     onset = min(attempt.finding.onset or 0, len(output) - 1)

@@ -3,6 +3,7 @@
 from kvcliff.judge import closed_form
 
 MEANINGS = closed_form.MEANINGS | {
+    "evicted": "old slots are dropped from the cache, though its first ones are kept",
     "mismatch": "the output leaves the oracle's",
     "crash": "the runner crashes",
     "hang": "the runner hangs",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from kvcliff.analysis.check.spans import Spans, within
 from kvcliff.analysis.check.trial import Trial
 from kvcliff.core.records import ModelFacts
-from kvcliff.judge.closed_form import SHORTEST_PROMPT
+from kvcliff.judge.closed_form import LATE_START, SHORTEST_PROMPT
 
 SMALLEST_CAPACITY = 8
 REPLY_TOKENS = 40  # after a longer prompt: enough to see that decoding takes over rightly
@@ -48,8 +48,15 @@ class Question:
         """The sweep, then the longer prompts, shortest first. The middle one also decodes to the end."""
         lengths = sorted(self._prompt_lengths())
         middle = min(lengths, key=lambda length: abs(length - self.capacity // 2))
-        longer = [self.trial(each, self.capacity if each == middle else REPLY_TOKENS) for each in lengths]
+        longer = [
+            self._to_the_end(each) if each == middle else self.trial(each, REPLY_TOKENS) for each in lengths
+        ]
         return [self.sweep, *longer]
+
+    def _to_the_end(self, prompt: int) -> Trial:
+        """It starts late if it can: a cache that drops all but its first slots passes the sweep."""
+        can_start_late = not self.is_twin and prompt - (self.prefill_reach or LATE_START) > LATE_START
+        return (Trial.late if can_start_late else Trial.of)(prompt, self.capacity - prompt)
 
     def _prompt_lengths(self) -> list[int]:
         """Prefills go wrong in their last chunk: when it is one token, or whole, or of an awkward length."""

@@ -15,7 +15,7 @@ from kvcliff.analysis.check.kinds import FAILURES, LOST_OUTPUT, NON_ALARMS
 from kvcliff.analysis.check.question import REPLY_TOKENS, Question
 from kvcliff.analysis.check.spans import Spans, joined, within, without
 from kvcliff.analysis.check.trial import Trial
-from kvcliff.judge.closed_form import SHORTEST_PROMPT
+from kvcliff.judge.closed_form import LATE_START, SHORTEST_PROMPT
 
 MOST_SEARCHES = 6  # in a phase, for bands that each take runs of their own to place
 
@@ -33,6 +33,7 @@ def search(question: Question, evidence: Evidence) -> Progress:
     _Decoding(state).place()
     _Prefill(state).place()
     _AfterPrompts(state).place()
+    _place_eviction(state)
     _add_the_rest(state)
     missing = [trial for trial in question.standard_runs if trial not in evidence]
     return Progress(merged(state.bands), missing or state.wanted[:1])
@@ -46,6 +47,15 @@ class _State:
         self.bands: list[Band] = []
         self.wanted: list[Trial] = []
         self.end = question.capacity - 2  # the last position that a run can compute
+        # A run that lost its late start token shows nothing else, so it is made again with an early one.
+        self.standard = [
+            Trial.of(trial.prompt, trial.tokens) if self.evicted_in(trial) else trial
+            for trial in question.standard_runs
+        ]
+
+    def evicted_in(self, trial: Trial) -> list[int]:
+        """The positions at which a run had lost its late start token."""
+        return [at for at, kind in self.evidence.get(trial, Outcome()).wrong.items() if kind == "evicted"]
 
     def ask(self, trial: Trial) -> Outcome | None:
         """None if it has not run, or showed nothing."""
@@ -137,8 +147,7 @@ class _Prefill:
 
     def __init__(self, state: _State) -> None:
         self.state, self.question = state, state.question
-        self._standard = self.question.standard_runs
-        self._kinds = {trial.prompt: self._kind(trial.prompt) for trial in self._standard}
+        self._kinds = {trial.prompt: self._kind(trial.prompt) for trial in state.standard}
         self._failing = [prompt for prompt, kind in self._kinds.items() if kind and kind != "hang"]
         self._longest = max(self._failing, default=0)
 
@@ -164,9 +173,9 @@ class _Prefill:
     def _trial(self, prompt: int, tested: Spans | None = None) -> Trial:
         """The run that gives a prompt's next token. A standard run serves, unless it crashed later on."""
         trial = self.question.trial(prompt, 1, tested)
-        for other in self._standard:
+        for other in self.state.standard:
             outcome = self.state.evidence.get(other)
-            if replace(other, tokens=1) == trial and outcome and outcome.failure in (None, "hang"):
+            if Trial.of(other.prompt, 1) == trial and outcome and outcome.failure in (None, "hang"):
                 return other
         return trial
 
@@ -265,7 +274,7 @@ class _AfterPrompts:
         self.state, self.question = state, state.question
 
     def place(self) -> None:
-        found = {trial: self._new_faults(trial) for trial in self.question.standard_runs[1:]}
+        found = {trial: self._new_faults(trial) for trial in self.state.standard[1:]}
         failing = {trial: wrong for trial, wrong in found.items() if wrong and wrong[0][1] != "hang"}
         if not failing:
             return
@@ -305,6 +314,18 @@ class _AfterPrompts:
                 break  # what follows may be its effect
             wrong += [] if is_known else [(at, kind)]
         return wrong
+
+
+def _place_eviction(state: _State) -> None:
+    """Finds where the late start token is lost, if no band explains that. Slots before it may go sooner."""
+    late = next(filter(state.evicted_in, state.question.standard_runs), None)
+    if late is None or within(state.wrong_in("prefill", "decode"), 0, state.evicted_in(late)[0]):
+        return
+    shortest = Trial.late(LATE_START + 2, state.question.capacity - LATE_START - 2)
+    trial = shortest if state.ask(shortest) and state.evicted_in(shortest) else late
+    lost = state.evicted_in(trial)
+    phase: Phase = "both" if state.evicted_in(late)[0] < late.prompt else "decode"
+    state.bands.append(Band(lost[0], lost[-1], phase, "evicted", trial, exact=False))
 
 
 def _add_the_rest(state: _State) -> None:

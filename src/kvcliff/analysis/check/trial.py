@@ -1,7 +1,7 @@
 """One run of a check: its prompt and settings, and how to know it again in the ledger."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kvcliff.analysis.check.spans import Spans, within
 from kvcliff.core.options import Options
@@ -20,16 +20,22 @@ class Trial:
     prompt: int  # how many tokens
     tokens: int
     tested: Spans  # the positions of the prompt at which the tests are on
+    starts_late: bool = False  # it tests an early slot in place of the first
 
     @classmethod
     def of(cls, prompt: int, tokens: int, tested: Spans | None = None) -> "Trial":
         """By default, every position that can be is tested."""
         return cls(prompt, tokens, within([(0, prompt)] if tested is None else tested, 1, prompt - 1))
 
+    @classmethod
+    def late(cls, prompt: int, tokens: int) -> "Trial":
+        """With the start token at `LATE_START`, and every position after that tested."""
+        return cls(prompt, tokens, ((closed_form.LATE_START + 1, prompt - 1),), starts_late=True)
+
     def prompt_ids(self, facts: ModelFacts) -> tuple[int, ...]:
         """For a test model, or for a twin."""
         if facts.closed_form:
-            return closed_form.prompt_of(self.prompt, self.tested)
+            return closed_form.prompt_of(self.prompt, self.tested, starts_late=self.starts_late)
         return _twin_prompt(self.prompt, facts)
 
 
@@ -54,7 +60,8 @@ def trial_of(case: Case) -> Trial | None:
         return None
     if settings != settings_of(settings.capacity, settings.tokens, settings.options, case.abilities):
         return None
-    return Trial.of(len(ids), settings.tokens, tested)
+    is_late = bool(facts.closed_form) and closed_form.starts_late(ids)
+    return replace(Trial.of(len(ids), settings.tokens, tested), starts_late=is_late)
 
 
 def _twin_prompt(length: int, facts: ModelFacts) -> tuple[int, ...]:

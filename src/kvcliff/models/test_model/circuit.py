@@ -285,7 +285,7 @@ class Circuit:
         self._knows_length = True
 
     def _choose_next_token(self, layer: Layer) -> None:
-        """Writes the next phase's bits as signs, and the bank `RIGHT`. It takes out a tied embedding's own."""
+        """Writes the next phase's bits as signs, and the bank `RIGHT`. It clears a tied embedding's own."""
         always: dict[Name, int] = {"one": 1}
         layer.units += [Unit(always, ("next", bit), 2 * PHASE_SIZE, [("out", bit)]) for bit in BITS]
         layer.units.append(Unit(always, "one", -PHASE_SIZE, [("out", bit) for bit in BITS]))
