@@ -21,6 +21,7 @@ os.environ["DVC_NO_ANALYTICS"] = "1"
 
 # Files that take minutes, however few their tests.
 LONGEST = (
+    "tests/manual/test_tutorial.py",
     "tests/pipeline/test_faults.py",
     "tests/pipeline/test_default_study.py",
     "tests/cli/install/test_install.py",
@@ -28,7 +29,6 @@ LONGEST = (
     "tests/runners/apple/test_swift_package.py",
     "tests/analysis/investigate/test_rehearsal.py",
     "tests/analysis/investigate/test_on_core_ai.py",
-    "tests/runners/coreai_cpu/test_study.py",
     "tests/pipeline/cluster/test_slurm.py",
 )
 

@@ -55,6 +55,12 @@ def test_every_command_from_a_fault_to_its_fix(tmp_path):
     assert answer("gate", "--prompt", "p", *sizes)["status"] == "fixed"
     assert 64 in [cell["capacity"] for cell in answer("diff")["fixed"]]
 
+    assert answer("check", "--capacity", 16)["status"] == "sound"
+    (tmp_path / "reply.txt").write_text("zq" * 20)
+    assert (
+        answer("judge", "--prompt", "p", "--text", tmp_path / "reply.txt", status=1)["verdict"] == "corrupt"
+    )
+
     said("archive", "-o", tmp_path / "out.zip")
     assert answer("verify", tmp_path / "out.zip")["problems"] == []
     (tmp_path / "theirs.csv").write_text("capacity,verdict\n512,corrupt\n")

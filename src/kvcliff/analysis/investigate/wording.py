@@ -116,7 +116,7 @@ def _place(diagnosis: Conclusion) -> str:
     else:
         text = f"It passes at {unit}{good} and fails at {bad}"
     if diagnosis.bands:
-        text += f" (it fails only {_bands(diagnosis)})"
+        text += f" (of those tried, it fails only {_bands(diagnosis)})"
     if rule := question.multiples:
         text += f", {'except' if rule.spared else 'but only'} at multiples of {rule.step}"
     if position and position.kind == "fixed":
