@@ -40,6 +40,9 @@ def test_its_commands_print_what_it_shows(study):
     assert statuses == [0, 1, 0, 0]
     assert {row["evidence"] for row in study.rows()} == {"measured"}
 
+    page = (study.root / "results/report.html").read_text()
+    assert "is corrupt after a prompt of 812 tokens, and passes after a prompt of 811" in page
+
     runs = len(study.records())
     shutil.copy(REPOSITORY / FINISHED / "run", study.root)
     diagnosis = json.loads(study.run("./run", "--json").stdout)

@@ -45,5 +45,9 @@ def test_the_sentence_names_the_setting_that_the_fault_follows(tmp_path):
         "m on phone (24A1) is corrupt after a prompt of 832 tokens, and passes after a prompt of 512 tokens, "
         "at capacity 1024."
     )
+    squeezed = replace(
+        lengths[0], capacity=900, verdict="corrupt", proves_health=False, shows_fault=True, fill=832
+    )
+    assert "corrupt after a prompt of 832 tokens" in answer.sentence([*lengths, squeezed])
     table = table_of(tmp_path, [run("exact"), run("corrupt", strategy="growing")])
     assert "corrupt with strategy growing, and passes with strategy fixed" in answer.sentence(table.rows)

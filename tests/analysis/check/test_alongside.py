@@ -98,6 +98,7 @@ def test_a_fault_that_only_the_test_model_sees_breaks_the_gate_and_is_archived(b
     answer = bench.gate()
     assert (answer["status"], answer["faults"], answer["envelope"]["max_tokens"]) == ("broken", [], 37)
     assert "position 37" in answer["summary"] and answer["check"]["findings"][0]["position"] == 37
+    assert "goes wrong at position 37, at capacity 64" in bench.read("report.html")
     bench.configure(check=False)
     assert (bench.gate()["status"], bench.max_tokens) == ("broken", 37)
 

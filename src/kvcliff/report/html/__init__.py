@@ -50,7 +50,8 @@ def render(
     """The whole page, with its style, script and data inside it."""
     rows = table.rows
     script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
-    sentence, failing = answer.headline(rows)
+    checks = strips.checks(table.entries)
+    sentence, failing = answer.headline(rows, [each["answer"] for each in checks])
     older = grid.older_cells(rows)
     page = (
         _environment()
@@ -66,7 +67,7 @@ def render(
             meanings=legend.MEANINGS,
             grids=grid.grids(rows, set(range(len(rows))) - older),
             older_grids=grid.grids(rows, older),
-            checks=strips.checks(table.entries),
+            checks=checks,
             charts=speed.charts(table.entries),
             memory=memory.charts(table.entries),
             history=history.lines(table),

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from kvcliff.analysis.check.document import documents
+from kvcliff.analysis.check.document import Json, documents
 from kvcliff.core.rows import Row, Table
 from kvcliff.core.settings import BUILT_IN
 from kvcliff.report.labels import counted, with_options
 
 _WORST_FIRST = ("corrupt", "flaky", "crashed", "hung", "suspect", "truncated", "capped", "refused")
 _TOO_FAST = "too fast"
+_COMPARED = 16  # failing rows, each with every other row
 
 
 def _names(names: Iterable[str | None]) -> str:
@@ -33,8 +34,8 @@ def _trouble(row: Row) -> str | None:
     return _TOO_FAST if row.shows_fault else None
 
 
-def _first(failing: Iterable[Row]) -> Row:
-    return min(failing, key=lambda row: (row.capacity or 0, row.prompt_tokens or 0))
+def _smallest_first(failing: Iterable[Row]) -> list[Row]:
+    return sorted(failing, key=lambda row: (row.capacity or 0, row.prompt_tokens or 0))
 
 
 def _passing_twins(row: Row, rows: Sequence[Row]) -> dict[str, Row]:
@@ -57,14 +58,17 @@ def _setting(row: Row, name: str) -> str:
 
 def _failure(rows: Sequence[Row], trouble: str) -> str:
     failing = [row for row in rows if _trouble(row) == trouble]
-    first = _first(failing)
+    first = _smallest_first(failing)[0]
     state = {"crashed": "crashed", "hung": "hung", _TOO_FAST: "decodes"}.get(trouble, f"is {trouble}")
     subject = with_options(f"{first.model} on {first.target} ({first.build_name})", first.option_set)
     if first.dynamic_cache and first.shows_fault:  # its capacity means nothing
         place = min((row.prompt_tokens or 0) + (row.trusted_tokens or 0) for row in failing)
         return f"{subject} {state} at token {place} of a conversation{', too fast' * first.impossible_speed}"
-    twins = _passing_twins(first, rows)
-    if twins and "capacity" not in twins:  # nothing shows that the capacity matters, and something else does
+    paired = [
+        (row, twins) for row in _smallest_first(failing)[:_COMPARED] if (twins := _passing_twins(row, rows))
+    ]
+    if paired and "capacity" not in paired[0][1]:  # not the capacity but another setting is seen to matter
+        first, twins = paired[0]
         name = "fill" if "fill" in twins else next(iter(twins))
         state += f" {_setting(first, name)}{', at an impossible speed' * first.impossible_speed}"
         return f"{subject} {state}, and passes {_setting(twins[name], name)}, at capacity {first.capacity}"
@@ -79,13 +83,20 @@ def _failure(rows: Sequence[Row], trouble: str) -> str:
     return sentence
 
 
+def _of_check(check: Json, row: Row) -> str:
+    found = check["findings"][0]
+    subject = with_options(f"A test model on {row.target} ({row.build_name})", row.option_set)
+    place = f"at position {found['position']}, " if found["exact"] else ""
+    return f"{subject} goes wrong {place}at capacity {found['capacity']}"
+
+
 def sentence(rows: Sequence[Row]) -> str:
     """Of all that counts on today's bundles and builds, so the runs of `gate` and `investigate` too."""
     return headline(rows)[0]
 
 
-def headline(rows: Sequence[Row]) -> tuple[str, Row | None]:
-    """The sentence, and the failing row that it speaks of."""
+def headline(rows: Sequence[Row], checks: Sequence[Json] = ()) -> tuple[str, Row | None]:
+    """The sentence, and the failing row that it speaks of. The user's own models come before `checks`."""
     measured = [row for row in rows if row.counts]
     today = [row for row in measured if row.counts_today]
     ran = today or measured
@@ -98,15 +109,24 @@ def headline(rows: Sequence[Row]) -> tuple[str, Row | None]:
     failing = [group for group in groups.values() if any(map(_trouble, group))]
     for trouble in (*_WORST_FIRST[:4], _TOO_FAST, *_WORST_FIRST[4:]):
         if worst := [group for group in failing if trouble in map(_trouble, group)]:
-            newest = max(worst, key=lambda group: max(row.last_run or "" for row in group))
+            own = [group for group in worst if not _check_of(group[0], checks)]
+            newest = max(own or worst, key=lambda group: max(row.last_run or "" for row in group))
             others = sum(bool(_trouble(row)) for group in failing if group is not newest for row in group)
             rest = f"; elsewhere, {counted(others, 'cell')} did not pass" if others else ""
-            first = _first(row for row in newest if _trouble(row) == trouble)
-            return f"{opening}{_failure(newest, trouble)}{rest}.", first
+            first = _smallest_first(row for row in newest if _trouble(row) == trouble)[0]
+            check = _check_of(first, checks)
+            return f"{opening}{_of_check(check, first) if check else _failure(newest, trouble)}{rest}.", first
     plainest = _under_plainest_options(ran)
     more = counted(len(ran) - len(plainest), "more cell")
     rest = f"; under other options, no fault shows in {more}" if len(plainest) < len(ran) else ""
     return f"{opening}{_success(plainest)}{rest}.", None
+
+
+def _check_of(row: Row, checks: Sequence[Json]) -> Json | None:
+    """The faulty check that holds this row."""
+    place = row.bundle_id, row.target, row.build_name, dict(row.option_set)
+    keys = "bundle_id", "target", "build", "options"
+    return next((each for each in checks if each["findings"] and tuple(map(each.get, keys)) == place), None)
 
 
 def _under_plainest_options(rows: Sequence[Row]) -> list[Row]:
@@ -139,11 +159,9 @@ def context(table: Table) -> list[str]:
     lines = []
     if waiting := [row for row in table.rows if row.verdict == "not-run" and row.current]:
         lines.append(f"Not run: {counted(len(waiting), 'cell')} on {_names(row.target for row in waiting)}.")
-    # A test model is in no config, so after the next run its rows have no say in the first sentence.
-    left_out = [each for each in table.entries if each.row.counts and not each.row.counts_today]
     lines += [
         f"`kvcliff check` finds {check['target']} faulty. {check['summary']}"
-        for check in documents(left_out)
+        for check in documents(each for each in table.entries if each.row.counts)
         if check["current"] and check["findings"]
     ]
     if passes := [row for row in table.rows if row.counts_today and row.proves_health]:
