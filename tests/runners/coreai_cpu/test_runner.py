@@ -35,7 +35,7 @@ def test_the_probe_is_the_same_from_any_folder_and_has_no_compile_cache(tmp_path
     found = probed()
     assert found == probed(cwd=tmp_path)
     assert (found.compiler, found.compile_cache, found.planted) == ("coreai-core 1.0.0b3", False, False)
-    assert set(found.settings) == {"strategy", "temperature", "ballast_mib", "turns"}  # it has one engine
+    assert set(found.settings) == {"strategy", "temperature", "ballast_mib", "turns", "then"}  # one engine
 
 
 def test_the_probe_loads_no_heavy_library():

@@ -56,7 +56,10 @@ def test_the_command_passes_a_sound_plugin_and_leaves_no_results(study, site, in
     study.write(replay_config(tiny_llama, {"mine": {"runner": "replay"}}, capacity=500))
     answer = json.loads(study.kvcliff("doctor", "--conformance", "mine", "--json").stdout)
     assert (answer["status"], answer["findings"], answer["device_runs"]) == ("conforms", [], 6)
-    assert answer["unchecked"] == ["Good values of bits. Give the target some in the matrix."]
+    assert answer["unchecked"] == [
+        "The effect of ballast_mib: the tokens cannot show it.",
+        "Good values of bits. Give the target some in the matrix.",
+    ]
     assert not (study.root / "results").exists()
 
 

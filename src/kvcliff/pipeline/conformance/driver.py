@@ -165,7 +165,7 @@ class _Runs:
         if not declared:
             return
         if unseen := [name for name in declared if name != "turns"]:
-            self._unchecked.append(f"That {', '.join(unseen)} take effect: the tokens cannot show it.")
+            self._unchecked.append(f"The effect of {', '.join(unseen)}: the tokens cannot show it.")
         together = self._run(**declared)
         if together.status == "ok":
             yield from self._greedy(together, _written(declared))
