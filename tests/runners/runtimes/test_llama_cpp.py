@@ -33,7 +33,7 @@ def test_it_declares_what_it_has_and_names_its_build(runner, server, tmp_path):
     (tmp_path / "linked").symlink_to(server)
     probe = runner(target("./linked")).probe()
     assert (probe.label, probe.strategies) == ("b9222", ["fixed"])
-    assert set(probe.settings) == {"temperature", "ballast_mib", "turns"}
+    assert set(probe.settings) == {"temperature", "ballast_mib", "turns", "then"}
     assert probe.facts["package"].startswith("9222 ")
     assert (probe.runner, "9222" in probe.runtime) == ("1", False), "recorded cells would run again"
 

@@ -22,7 +22,10 @@ def test_the_probe_tells_dtypes_apart_without_importing_torch(runner, monkeypatc
 
 def test_the_probe_does_not_claim_to_choose_an_engine(runner):
     probe = runner(TorchTarget(runner="torch")).probe()
-    assert (set(probe.settings), probe.facts) == ({"strategy", "temperature", "ballast_mib", "turns"}, {})
+    assert (set(probe.settings), probe.facts) == (
+        {"strategy", "temperature", "ballast_mib", "turns", "then"},
+        {},
+    )
 
 
 def test_the_probe_names_the_gpus_and_their_driver(runner, tmp_path, monkeypatch):
