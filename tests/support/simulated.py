@@ -113,7 +113,7 @@ class Oracle(OracleStore):
     def __init__(self):
         self.answers = {}
 
-    def get(self, kind, shelf, name, libraries):
+    def get(self, kind, subfolder, name, libraries):
         return self.answers.get(name)
 
     def learn(self, prompt_ids, ids):

@@ -22,7 +22,7 @@ def command(
     project = Project()
     is_a_job = job.is_file() and job.absolute().is_relative_to(project.root / BATCHES)
     if rule == "finish" and is_a_job:
-        step.main("check", job.absolute().relative_to(project.root / BATCHES).parts[0])
+        step.main("finish", job.absolute().relative_to(project.root / BATCHES).parts[0])
     elif is_a_job and job.parent.name == STAGE_OF_RULE.get(rule):
         step.main(job.parent.name, job.parent.parent.name, job.stem)
     else:

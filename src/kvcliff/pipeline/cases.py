@@ -11,7 +11,14 @@ from kvcliff.judge import closed_form
 from kvcliff.judge.case import Case
 from kvcliff.models.oracle.data import Reference, Score, WeightsCheck
 from kvcliff.models.oracle.jobs import Ids, Oracle, Passage, Wanted, compute, reference_length
-from kvcliff.models.oracle.store import PUBLISHED, WEIGHTS, OracleStore, own_shelf, reference_name, score_name
+from kvcliff.models.oracle.store import (
+    PUBLISHED,
+    WEIGHTS,
+    OracleStore,
+    own_folder,
+    reference_name,
+    score_name,
+)
 from kvcliff.pipeline.snapshot import Snapshot, StudyCell, StudyModel
 
 
@@ -39,10 +46,10 @@ def _consult_own(
     """How the bundle's weights compare with the source's, and the score of each output by them."""
     if not facts.source_id or facts.yardstick == "source":
         return None, {}
-    shelf, libraries = own_shelf(facts.source_id, facts.bundle_id), model.libraries if model else None
-    check = store.get(WeightsCheck, shelf, WEIGHTS, libraries)
+    subfolder, libraries = own_folder(facts.source_id, facts.bundle_id), model.libraries if model else None
+    check = store.get(WeightsCheck, subfolder, WEIGHTS, libraries)
     is_rounded = check and check.state == "rounded"
-    return check, _scores(store, shelf, libraries, facts, records, None) if is_rounded else {}
+    return check, _scores(store, subfolder, libraries, facts, records, None) if is_rounded else {}
 
 
 def _capacity(records: Sequence[Record]) -> int:
@@ -51,7 +58,7 @@ def _capacity(records: Sequence[Record]) -> int:
 
 def _scores(
     store: OracleStore,
-    shelf: str,
+    subfolder: str,
     libraries: str | None,
     facts: ModelFacts,
     records: Sequence[Record],
@@ -59,7 +66,7 @@ def _scores(
 ) -> dict[Ids, Score]:
     scores = {}
     for output, passages in _outputs_to_score(records, facts, reference).items():
-        parts = [store.get(Score, shelf, score_name(*each), libraries) for each in passages]
+        parts = [store.get(Score, subfolder, score_name(*each), libraries) for each in passages]
         if all(parts):
             scores[output] = Score.joined(
                 [part.under(facts.rope_factors, _capacity(records)) for part in parts if part]
@@ -119,16 +126,18 @@ def wanted_from(source_id: str, libraries: str, cases: Iterable[Case], store: Or
             wanted.scores.update(each for each in passages if not has(score_name(*each)))
         if has_output and case.model_is_current and case.model_facts.yardstick == "own":
             own = _wanted_by_own_weights(
-                own_shelf(source_id, case.model_facts.bundle_id), libraries, case, store
+                own_folder(source_id, case.model_facts.bundle_id), libraries, case, store
             )
             if own is not None:
                 wanted.own_scores.setdefault(case.model_facts.bundle_id, set()).update(own)
     return wanted
 
 
-def _wanted_by_own_weights(shelf: str, libraries: str, case: Case, store: OracleStore) -> set[Passage] | None:
+def _wanted_by_own_weights(
+    subfolder: str, libraries: str, case: Case, store: OracleStore
+) -> set[Passage] | None:
     """The passages that they have yet to score. None if there are none, and the weights are checked too."""
-    has = partial(store.has, shelf, libraries=libraries, any_version=not case.target_is_current)
+    has = partial(store.has, subfolder, libraries=libraries, any_version=not case.target_is_current)
     if has(WEIGHTS) and case.weights and case.weights.state != "rounded":
         return None
     outputs = _outputs_to_score(case.records, case.model_facts, None)

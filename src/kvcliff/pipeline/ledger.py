@@ -36,7 +36,7 @@ class Ledger:
 
     def path(self, record: Record) -> Path:
         """Where a record lies. Its name shows its run key, so planning need not open it."""
-        return self._shelf(record.target, record.run_key) / f"{record.run_key}.{record.run_id}.json"
+        return self._folder_of(record.target, record.run_key) / f"{record.run_key}.{record.run_id}.json"
 
     def log_path(self, record: Record) -> Path:
         """Where a record's log lies: beside it."""
@@ -51,7 +51,7 @@ class Ledger:
 
     def has(self, target: str, run_key: str) -> bool:
         """Whether this run has an attempt that is not dismissed."""
-        return bool(run_keys_in(path.name for path in self._shelf(target, run_key).glob(f"{run_key}.*")))
+        return bool(run_keys_in(path.name for path in self._folder_of(target, run_key).glob(f"{run_key}.*")))
 
     def dismiss(self, record: Record, why: str) -> None:
         """Named by its content, so that two clones that dismiss one run merge in git."""
@@ -98,10 +98,10 @@ class Ledger:
 
     def records_of(self, runs: Iterable[tuple[str, str]]) -> list[Record]:
         """The records of these runs, each given as its target and run key."""
-        paths = (path for target, key in runs for path in self._shelf(target, key).glob(f"{key}.*"))
+        paths = (path for target, key in runs for path in self._folder_of(target, key).glob(f"{key}.*"))
         return self.records(str(path.relative_to(self.folder)) for path in paths)
 
-    def _shelf(self, target: str, run_key: str) -> Path:
+    def _folder_of(self, target: str, run_key: str) -> Path:
         return self.folder / safe_name(target) / run_key[:2]
 
 

@@ -208,11 +208,11 @@ def test_the_long_run_may_be_exact_against_the_bundles_own_weights(own_gap, stat
     lab = lab_of(Device(drifts=True), prompt=12)
     by_source = lab.oracle.get
 
-    def get(kind, shelf, name, libraries):
+    def get(kind, subfolder, name, libraries):
         if kind is WeightsCheck:
             return WeightsCheck(state="rounded")
-        answer = by_source(kind, shelf, name, libraries)
-        if answer and shelf != "source" and not own_gap:  # these weights choose what the device does
+        answer = by_source(kind, subfolder, name, libraries)
+        if answer and subfolder != "source" and not own_gap:  # these weights choose what the device does
             best = tuple(each + bool(gap) for each, gap in zip(answer.best_ids, answer.gaps, strict=True))
             return answer.model_copy(update={"best_ids": best, "gaps": (0.0,) * len(best)})
         return answer

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from investigate_faults import Fault
 
+from kvcliff.analysis.investigate.axes import option_axis
 from kvcliff.analysis.investigate.question import Question
 from kvcliff.analysis.investigate.trials import Shape
 from kvcliff.analysis.investigate.wording import limits, summary
@@ -102,3 +103,44 @@ def test_the_25_runs_include_the_one_that_offers_a_test_model(edge):
     question = replace(ALONG_CAPACITY, prompt_tokens=6, runs_after=1)
     fault = Fault(question, set(), lambda t: t.settings.capacity >= edge)
     assert fault.investigate(random.Random(0)).first_bad == edge and fault.runs <= 24
+
+
+@pytest.mark.parametrize("step", [8, 12])
+def test_a_condition_that_spares_aligned_sizes_gets_its_true_threshold(step):
+    found = diagnose(
+        ALONG_CAPACITY.but(fill=299),
+        lambda t: t.settings.capacity >= 1500 and prompt(t) >= 37 and prompt(t) % step > 0,
+    )
+    assert (found.conditions["fill"].least, found.conditions["fill"].most) == (37, None)
+
+
+def test_sizes_that_trade_off_are_said_to():
+    found = diagnose(ALONG_CAPACITY, lambda t: t.settings.capacity * prompt(t) > 300_000)
+    assert (found.first_bad, found.conditions["fill"].least) == (1501, 147)  # the least that fails at 2048
+    assert "trade off" in summary(found)
+    plain = diagnose(ALONG_CAPACITY, lambda t: t.settings.capacity > 1500 and prompt(t) > 146)
+    assert "trade off" not in summary(plain)
+
+
+@pytest.mark.parametrize(("good", "bad"), [(1024, 100), (1001, 3)])
+def test_an_option_that_is_searched_downwards_shows_its_alignment(good, bad):
+    asked = replace(ALONG_CAPACITY, axis="options.kv_bits", prompt_tokens=6)
+    found = diagnose(
+        option_axis(asked, [], [], (), good, bad),
+        lambda t: (value := t.settings.options["kv_bits"]) < 500 and value % 8 > 0,
+    )
+    assert "passes at kv_bits=500 and fails from kv_bits=499, except at multiples of 8" in summary(found)
+
+
+def test_a_step_that_is_no_power_of_two_gives_no_false_edge():
+    asked = replace(ALONG_CAPACITY, prompt_tokens=6)
+    found = diagnose(asked, lambda t: t.settings.capacity >= 1500 and t.settings.capacity % 48 > 0)
+    assert (found.first_bad, found.question.multiples.step) == (1500, 48)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_flaky_fault_at_both_ends_of_the_targets_is_not_given_one_edge(seed):
+    asked = replace(ALONG_TARGETS, values=tuple("abcdef"), bad=5)
+    found = Fault(asked, set(), lambda t: t.target in "abef", chance=0.6).investigate(random.Random(seed))
+    assert found.monotone is False
+    assert "also failed at" in summary(found) or "fails only" in summary(found)

@@ -75,12 +75,12 @@ class Judged:
     def store_unchecked(self, ids):
         """As an oracle that did not check itself would have, had it believed `ids`."""
         store, margins = OracleStore(self.project.oracle), (0.9,) * len(ids)
-        shelf, libraries = self.model.facts.source_id, key_of(self.model.oracle.libraries)[:8]
+        subfolder, libraries = self.model.facts.source_id, key_of(self.model.oracle.libraries)[:8]
         store.add(
-            shelf, reference_name(PROMPT), libraries, Reference(token_ids=ids[:24], margins=margins[:24])
+            subfolder, reference_name(PROMPT), libraries, Reference(token_ids=ids[:24], margins=margins[:24])
         )
         store.add(
-            shelf,
+            subfolder,
             score_name(PROMPT, ids),
             libraries,
             Score(best_ids=ids, gaps=(0,) * len(ids), margins=margins),

@@ -11,6 +11,9 @@ from kvcliff.core.errors import KvcliffError
 from kvcliff.core.options import OptionValue, shown_value, typed_value
 from kvcliff.core.rows import Row
 
+_ROUND = math.lcm(
+    1024, *range(1, 17)
+)  # counted from a multiple of this, an aligned value has an aligned index
 _LARGEST = 2**50  # the posterior holds sizes as floats
 _LEAST_STEPS = 50  # between two ends of which one is a fraction
 
@@ -67,8 +70,10 @@ def option_axis(
         return _listed(question, _grid(good, bad), good, bad)
     if 0 <= good < bad:
         return replace(question, good=good, bad=bad)
-    steps = range(good, bad + 1) if good < bad else range(good, bad - 1, -1)
-    return replace(question, good=0, bad=len(steps) - 1, values=steps, backwards=bad < good)
+    way = 1 if good < bad else -1
+    origin = (abs(good) // _ROUND + 1) * _ROUND
+    steps = range(-way * origin, bad + way, way)
+    return replace(question, good=steps.index(good), bad=len(steps) - 1, values=steps, backwards=bad < good)
 
 
 def option_that_separates(rows: Sequence[Row]) -> str | None:

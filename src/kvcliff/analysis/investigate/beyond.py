@@ -55,7 +55,7 @@ def _needed_checks(reader: EvidenceReader, question: Question, edge: Edge) -> It
         return [size for size in results_by_size(reader, question) if size >= edge.first_bad]
 
     far = _far(question)
-    if question.values is not None:
+    if question.is_listed:
         yield from ((size, "does the end of the list fit the edge?") for size in (far, question.smallest))
         return
     coarse = binds_coarsely(reader, question)
@@ -77,10 +77,12 @@ def _needed_checks(reader: EvidenceReader, question: Question, edge: Edge) -> It
 
 def _further_checks(reader: EvidenceReader, question: Question, edge: Edge) -> Iterator[tuple[int, str]]:
     """Optional sizes, the most informative first. Each is chosen after the one before it has run."""
-    coarse = question.values is None and binds_coarsely(reader, question)
+    coarse = not question.is_listed and binds_coarsely(reader, question)
     # Only along the prompt's length does a run's text change with the size, and a faint fault show by luck.
     if question.axis == "fill" and not coarse:
         yield from ((size, "is the edge sharp?") for size in neighbours(question, edge))
+    if not (coarse or question.is_listed) and edge.last_good > question.smallest:
+        yield edge.last_good - 1, "does an unaligned size pass too?"  # a step need not be a power of two
     small = max(question.smallest, question.good // 4)
     small = power_of_two_from(small) if coarse else small | 1
     if small < question.good:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from kvcliff.analysis.investigate.edge import bisect
 from kvcliff.analysis.investigate.evidence import EvidenceReader
-from kvcliff.analysis.investigate.findings import Condition, Conditions
+from kvcliff.analysis.investigate.findings import Condition, Conditions, Edge
 from kvcliff.analysis.investigate.flaky_edge import find_flaky_edge
 from kvcliff.analysis.investigate.question import OPTION_AXIS, Question, value_of
 from kvcliff.analysis.investigate.sizes import halvings, power_of_two_from
@@ -13,7 +13,7 @@ from kvcliff.core.options import OptionValue
 from kvcliff.core.settings import DEFAULTS
 
 RUNS_AFTER = 5  # with no more than these to spare, the causes come before a repeat
-RUNS_AT_A_THRESHOLD = 3  # beside its bisection
+RUNS_AT_A_THRESHOLD = 5  # beside its bisection
 LONGEST_SHORT_PROMPT = 32
 SHORT_PROMPT = 16  # what a longer one is cut to
 # What a search along a size starts without, and takes out again where the fault does not need it.
@@ -50,8 +50,8 @@ class Reduction:
 def reduce_cell(reader: EvidenceReader, question: Question, first_bad: int) -> Reduction:
     """Finds what the fault needs beside its place on the axis.
 
-    Whether it needs a setting is tried at the bad end, where a small shift of the edge cannot pass for a
-    cure. How much of it is tried at the edge, so that the least cell named has itself been seen to fail.
+    Each setting is tried at the bad end, where a small shift of the edge cannot pass for a cure. The least
+    that fails there is then tried at the edge, so that the cell named has itself been seen to fail.
     """
     found = Reduction(question.at(question.bad if question.is_of_size else first_bad), question.at(first_bad))
     names = _reducible(question)
@@ -86,10 +86,12 @@ def _reduce(reader: EvidenceReader, question: Question, found: Reduction, name: 
         if name not in _COUNTS:
             found.conditions[name] = Condition((failing, reduced), equals=value_of(failing, name))
             return True
-        start = _least_failing(reader, found)
-        needs = found.conditions[name] = _range_of(reader, question, start, name, (failing, reduced))
-        if name == "fill":
-            found.at_edge = question.changed(start, name, needs.least)
+        needs = _range_of(reader, question, name, (failing, reduced))
+        least_cell = question.changed(_least_failing(reader, found), name, needs.least)
+        trades_off = reader.passes(least_cell, "does the reduced cell fail?")
+        found.conditions[name] = replace(needs, trades_off=trades_off)
+        if name == "fill" and not trades_off:
+            found.at_edge = least_cell
         return True
     return not values
 
@@ -147,21 +149,35 @@ def _count(question: Question, trial: Trial, name: str) -> int:
 
 
 def _range_of(
-    reader: EvidenceReader, question: Question, start: Trial, name: str, trials: tuple[Trial, Trial]
+    reader: EvidenceReader, question: Question, name: str, trials: tuple[Trial, Trial]
 ) -> Condition:
-    """How much of a setting the failing `start` needs, and for a size also whether more of it passes."""
-    low, high = _count(question, trials[1], name), _count(question, start, name)
-    along = question.along(name, start, low, high)
+    """How much of a setting the failing trial needs, and for a size also whether more of it passes."""
+    high, low = (_count(question, each, name) for each in trials)
+    along = question.along(name, trials[0], low, high)
     unnarrowed = Condition(trials, least=high, too_little=low)
     if high - low <= 1 or not reader.fails(along.at(high), f"how much `{name}` does it need?"):
         return unnarrowed
     reader.budget += halvings(low, high) + RUNS_AT_A_THRESHOLD
-    edge = find_flaky_edge(reader, along) if reader.is_flaky else bisect(reader, along, low, high)
+    edge = find_flaky_edge(reader, along) if reader.is_flaky else _threshold(reader, along, low, high)
     if edge is None:
         return unnarrowed
     for size in (edge.last_good, edge.first_bad):
         reader.fails(along.at(size), f"confirm how much `{name}` it needs", times=2)
-    far, most = min(along.largest, 4 * high), None
-    if far > high and reader.passes(along.at(far), f"does it fail with more `{name}` too?", times=2):
-        most = bisect(reader, along, high, far, falling=True).last_good
+    far, most, purpose = min(along.largest, 4 * high), None, f"does it fail with more `{name}` too?"
+    has_an_end = far > high and reader.passes(along.at(far), purpose, times=2)
+    if has_an_end and not reader.fails(along.at(far - 1), purpose, retry=False):  # else `far` is only aligned
+        most = _threshold(reader, along, high, far, falling=True).last_good
     return Condition(trials, least=edge.first_bad, too_little=edge.last_good, most=most)
+
+
+def _threshold(
+    reader: EvidenceReader, along: Question, low: int, high: int, *, falling: bool = False
+) -> Edge:
+    """Bisects. A size may pass only for being aligned, so it goes on while the one beyond that fails."""
+    while True:
+        edge = bisect(reader, along, low, high, falling=falling)
+        beyond = edge.first_bad + 1 if falling else edge.last_good - 1
+        is_testable = edge.exact and along.is_of_size and low < beyond < high
+        if not (is_testable and reader.fails(along.at(beyond), "is that size only aligned?", retry=False)):
+            return edge
+        low, high = (beyond, high) if falling else (low, beyond)

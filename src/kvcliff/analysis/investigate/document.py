@@ -180,7 +180,11 @@ def _first_fixed(diagnosis: Conclusion) -> OptionValue | None:
     question = diagnosis.question
     if diagnosis.next or diagnosis.last_good is None or diagnosis.first_bad is None:
         return None
-    failing = [diagnosis.first_bad, *(size for band in diagnosis.bands for size in band)]
+    failing = [
+        diagnosis.first_bad,
+        *diagnosis.also_failed,
+        *(size for band in diagnosis.bands for size in band),
+    ]
     if question.backwards:
         later = [size for size in reversed(diagnosis.tried) if size < min(failing)]
     else:

@@ -32,7 +32,7 @@ def bisect(reader: EvidenceReader, question: Question, low: int, high: int, *, f
     """
     undecided: list[int] = []
     while len(undecided) < MOST_UNDECIDED:
-        if binds_coarsely(reader, question) and question.values is None and high - low > 2 * MOST_UNDECIDED:
+        if binds_coarsely(reader, question) and not question.is_listed and high - low > 2 * MOST_UNDECIDED:
             size: int | None = roundest(low + 1, high - 1)
             if size in undecided:  # then it will not bind a less round one either
                 break

@@ -54,6 +54,7 @@ class Condition:
     least: int | None = None  # that was seen to fail
     too_little: int = 0  # the most that was seen to pass. It is just below `least`, if that is exact.
     most: int | None = None  # None: no upper end was seen
+    trades_off: bool = False  # with less of the other sizes, it needs more of this one
 
     def finding(self, status: CauseStatus) -> CauseFinding:
         """The two trials, as what is known of a cause."""
@@ -94,6 +95,7 @@ class Conclusion:
     confidence: float | None = None  # that the edge is above last_good
     could_miss: float | None = None  # the share of runs that it may spare, where all repeats agreed
     tried: list[int] = field(default_factory=list)  # the sizes on the axis that were decided
+    also_failed: list[int] = field(default_factory=list)  # on the good side of a flaky fault's edge
     no_size_passes: bool = False
     passes_with: list[Trial] = field(default_factory=list)  # where no size passes
 

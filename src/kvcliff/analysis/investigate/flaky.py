@@ -39,6 +39,9 @@ def diagnose_flaky(reader: EvidenceReader, diagnosis: Conclusion, trial: Trial) 
     reader.adopt([each for each in reader.evidence if each.but(**usual) == bad_end], "bring the fault out")
     if diagnosis.rate is None and (own := tallies(reader, question)):
         diagnosis.rate = round(sum(each.failures for each in own.values()) / sum(map(sum, own.values())), 2)
+    if diagnosis.rate == 1:  # the cell that also passed is not on the axis
+        everywhere = sum(reader.tally(each).failures for each in reader.results)
+        diagnosis.rate = min(0.99, round(everywhere / (everywhere + passes), 2))
 
     if diagnosis.causes["sampler"].status == "supported":
         flaky = CauseFinding("open", f"{flaky.why} But sampled replies differ by design.", flaky.trials)
@@ -73,6 +76,12 @@ def _follow_flaky(reader: EvidenceReader, diagnosis: Conclusion) -> None:
         diagnosis.first_bad = None
         question = diagnosis.question = check_good_end(reader, question)
     diagnosis.last_good, diagnosis.first_bad = edge.last_good, edge.first_bad
+    if question.is_listed:  # a later build may have the fault again
+        reader.fails(question.at(question.smallest), "does the end of the list fit the edge?")
+    failing = (size for size, fails in results_by_size(reader, question).items() if fails)
+    diagnosis.also_failed = [size for size in failing if size < edge.last_good]
+    if diagnosis.also_failed:
+        diagnosis.monotone = False
     diagnosis.gradual = rate_rises(tallies(reader, question))
     diagnosis.rate = round(posterior(reader, question).rate, 2)
     # The search has measured the rate far better than its first few failures did.

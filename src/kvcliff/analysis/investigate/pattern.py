@@ -43,7 +43,7 @@ def trace(reader: EvidenceReader, question: Question) -> Pattern:
     monotone = len(_edges(results_by_size(reader, question))) == 1
     affordable = len(on_axis(reader, question)) < MOST_SIZES + question.extra_runs
     coarse = binds_coarsely(reader, question)
-    if question.values is None and affordable and not coarse:
+    if not question.is_listed and affordable and not coarse:
         question = _with_unspared_good_end(
             reader, replace(question, multiples=_find_multiples(reader, question))
         )

@@ -117,6 +117,11 @@ class Question:
         return self.axis in ("capacity", "fill")
 
     @property
+    def is_listed(self) -> bool:
+        """Whether its values are a list, and not whole numbers that may be aligned."""
+        return not (self.values is None or isinstance(self.values, range))
+
+    @property
     def possible_rebuilds(self) -> int:
         return sum(not each.absent and (each.of_model or each.of_probe) for each in self.rebuilds)
 
@@ -126,7 +131,7 @@ class Question:
             return min(self.prompt_tokens, self.good)  # below the prompt's own length, it is cut
         if self.axis == "capacity":
             return max(self.cut or self.prompt_tokens, self.base.fill) + self.base.tokens
-        return self.good if self.values is None else 0
+        return 0 if self.is_listed else self.good
 
     @property
     def largest(self) -> int:

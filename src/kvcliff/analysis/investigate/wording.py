@@ -17,6 +17,8 @@ def summary(diagnosis: Conclusion) -> str:
     first = _place(diagnosis)
     if diagnosis.conditions:
         first += f", and only {conditions_in_words(diagnosis.conditions)}"
+    if any(each.trades_off for each in diagnosis.conditions.values()):
+        first += " (these sizes trade off, so other mixes of them may fail too)"
     if diagnosis.next:
         return f"{first}; the search is not finished."
     return " ".join(filter(None, [f"{first}{_causes(diagnosis)}.", _chance(diagnosis), _instead(diagnosis)]))
@@ -115,6 +117,9 @@ def _place(diagnosis: Conclusion) -> str:
         text = f"It passes at {unit}{good} and fails from {unit}{bad}"
     else:
         text = f"It passes at {unit}{good} and fails at {bad}"
+    if diagnosis.also_failed:
+        others = ", ".join(str(question.value(size)) for size in diagnosis.also_failed)
+        text += f" (but it has also failed at {others})"
     if diagnosis.bands:
         text += f" (of those tried, it fails only {_bands(diagnosis)})"
     if rule := question.multiples:

@@ -19,7 +19,7 @@ from kvcliff.models.bundles import Recipe, prepare
 from kvcliff.models.environments import run_worker
 from kvcliff.models.oracle.architecture import needs_checked_answers
 from kvcliff.models.oracle.data import Reference, Score, WeightsCheck
-from kvcliff.models.oracle.store import CHECKED, WEIGHTS, OracleStore, own_shelf, reference_name, score_name
+from kvcliff.models.oracle.store import CHECKED, WEIGHTS, OracleStore, own_folder, reference_name, score_name
 from kvcliff.models.pins.fetch import fetch
 from kvcliff.models.pins.origin import Origin
 
@@ -124,23 +124,23 @@ def compute(project: Project, oracle: Oracle, wanted: Wanted, *, here: bool = Fa
 
 @dataclass
 class _Batch:
-    """The answers that one job is to make. Each waits in `scratch`, in a folder named for its shelf."""
+    """The answers that one job is to make. Each waits in `scratch`, in a folder named for its subfolder."""
 
     store: OracleStore
     libraries: str
     scratch: Path
 
-    def out(self, shelf: str, name: str) -> dict[str, Any]:
-        return {"out": str(self.scratch / shelf / f"{name}.out")}
+    def out(self, subfolder: str, name: str) -> dict[str, Any]:
+        return {"out": str(self.scratch / subfolder / f"{name}.out")}
 
-    def task(self, shelf: str, name: str) -> dict[str, Any] | None:
-        return None if self.store.has(shelf, name, self.libraries) else self.out(shelf, name)
+    def task(self, subfolder: str, name: str) -> dict[str, Any] | None:
+        return None if self.store.has(subfolder, name, self.libraries) else self.out(subfolder, name)
 
-    def scores(self, shelf: str, passages: Iterable[Passage]) -> list[dict[str, Any]]:
+    def scores(self, subfolder: str, passages: Iterable[Passage]) -> list[dict[str, Any]]:
         return [
             task | {"prompt_ids": prompt, "token_ids": output}
             for prompt, output in sorted(passages)
-            if (task := self.task(shelf, score_name(prompt, output)))
+            if (task := self.task(subfolder, score_name(prompt, output)))
         ]
 
     def keep(self) -> None:
@@ -153,13 +153,15 @@ def _own_task(project: Project, oracle: Oracle, wanted: Wanted, batch: _Batch) -
     """The worker's `own`, or None if the bundle is checked and has nothing left to score."""
     if not oracle.own or oracle.own.recipe.id not in wanted.own_scores:
         return None
-    shelf = own_shelf(oracle.source.id, oracle.own.recipe.id)
-    scores = batch.scores(shelf, wanted.own_scores[oracle.own.recipe.id])
-    checked = batch.store.has(shelf, WEIGHTS, batch.libraries)
-    check = batch.store.get(WeightsCheck, shelf, WEIGHTS, batch.libraries)
+    subfolder = own_folder(oracle.source.id, oracle.own.recipe.id)
+    scores = batch.scores(subfolder, wanted.own_scores[oracle.own.recipe.id])
+    checked = batch.store.has(subfolder, WEIGHTS, batch.libraries)
+    check = batch.store.get(WeightsCheck, subfolder, WEIGHTS, batch.libraries)
     if checked and not (scores and check and check.state == "rounded"):
         return None
-    return oracle.own.located(project) | batch.out(shelf, WEIGHTS) | {"checked": checked, "scores": scores}
+    return (
+        oracle.own.located(project) | batch.out(subfolder, WEIGHTS) | {"checked": checked, "scores": scores}
+    )
 
 
 def _run(project: Project, oracle: Oracle, job: dict[str, Any], batch: _Batch, here: bool) -> None:

@@ -216,15 +216,15 @@ class Pipeline:
             print(
                 f"\n{summary.text or 'The tables were not asked for. `kvcliff run` writes them.'}", flush=True
             )
+            if failures:
+                _tell(f"The jobs' logs are in {self.batch.project.shown(self.batch.logs)}.")
             for problem in (*failures, *summary.problems):
                 _tell(f"kvcliff: {problem}")
         if full_disk := self._full_disk.message(failed=self._failed):
             _tell(f"kvcliff: {full_disk}")
         if failures or summary.problems or full_disk:
             console.failure_is_explained()
-        if failures:
-            _tell(f"The jobs' logs are in {self.batch.project.shown(self.batch.logs)}.")
-        elif full_disk or summary.problems or not (self._failed or console.has_failed()):
+        if not failures and (full_disk or summary.problems or not (self._failed or console.has_failed())):
             self.batch.remove()  # else its files let a failed job be run by hand
 
 

@@ -17,7 +17,7 @@ from kvcliff.pipeline.workflow.lifeline import follow_lifeline
 def main(stage: str, batch_id: str, name: str = "") -> None:
     """Does one job of a batch, and leaves its receipt or its message."""
     batch = Batch(Project(), batch_id)
-    if stage == "check":  # the problems themselves are printed last, under the table
+    if stage in ("finish", "check"):  # the first release's name. The problems are printed under the table.
         problems = json.loads(batch.summary.read_bytes())["problems"]
         sys.exit(f"The tables are written, but the run has {len(problems)} problem(s)." if problems else 0)
 
