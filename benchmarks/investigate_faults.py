@@ -460,7 +460,7 @@ def capacity_and_prompt(scene: Scene) -> Fault:
 def prompt_and_capacity(scene: Scene) -> Fault:
     """The same kind, searched along the prompt."""
     _on_the_fill_axis(scene)
-    least = scene.rng.randint(scene.edge + 17, 4112)
+    least = scene.rng.randint(scene.edge + 17, max(scene.edge + 17, 4112))
     return scene.fault(
         "filled-length",
         lambda t: t.settings.fill >= scene.edge and t.settings.capacity >= least,

@@ -33,4 +33,5 @@ rule published:
         file=PUBLISHED,
     localrule: True
     shell:
-        "touch -c {output:q} 2>{log:q}"
+        "test -f {output:q} && touch {output:q} 2>{log:q} "
+        "|| (echo 'kvcliff: this study has no such file. Look in results/ for its name.' >&2; false)"

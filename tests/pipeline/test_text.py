@@ -4,15 +4,17 @@ import random
 import sys
 
 import pytest
+import yaml
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import kvcliff
 from kvcliff.core.records import ModelFacts
 from kvcliff.judge.policy import Policy
 from kvcliff.judge.text import Spelling, examine_text
+from kvcliff.models.forms.gguf_file import write_gguf
 from kvcliff.models.oracle.data import Score
 from kvcliff.models.prompts.spelling import ids_of, rivals_of
-from support import tiny
+from support import tiny, wide
 
 # Gives the text of the file that is named after the cell's capacity.
 SPEAKER = """
@@ -95,6 +97,52 @@ def test_imported_outputs_are_judged_once_their_model_is_known(study, texts):
         [row[name] for name in ("verdict", "onset", "evidence", "proves_health")] for row in study.rows()
     ]
     assert found == [["plausible", "", "imported", "false"], ["corrupt", "8", "imported", "false"]]
+
+
+@pytest.mark.slow
+def test_a_blunter_test_is_no_fix_and_a_sample_that_breaks_off_is_no_pass(study, texts, tiny_llama):
+    (study.root / "ids.py").write_text(
+        SPEAKER.replace("text=open(f\"{cell['capacity']}.txt\").read()", "token_ids=[1, 2] * 16")
+    )
+    (study.root / "ends.py").write_text(SPEAKER.replace("text=", "stop_reason='eos', text="))
+    targets = {
+        name: {"runner": "command", "command": [sys.executable, f"{script}.py"]}
+        for name, script in (("text", "speaker"), ("ids", "ids"), ("wide", "ids"), ("ends", "ends"))
+    }
+    targets["wide"]["limits"] = {"max_gap": 1000}
+    config = yaml.safe_load((study.root / "config.yaml").read_text())
+    cell = config["matrix"][0]
+    matrix = [
+        cell | {"target": ["text", "ids", "wide"], "capacity": 64},
+        cell | {"target": "ends", "capacity": 67, "temperature": 0.7},
+    ]
+    study.write(config | {"targets": targets, "matrix": matrix})
+    study.measure()
+    assert [row["verdict"] for row in study.rows()] == ["plausible", "corrupt", "drift", "suspect"]
+    for new, why in (("text", "only text"), ("wide", "`limits` of its own")):
+        found = kvcliff.Study(study.root).diff("ids", new)
+        assert (found.fixed, why in found.untested[0]["reason"]) == ([], True)
+
+
+@pytest.mark.slow
+def test_a_four_bit_bundle_judges_text_by_its_own_weights(study, tiny_llama):
+    source = wide.write_wide(tiny_llama, study.root / "source")
+    bundle = write_gguf(source, study.root / "q4.gguf", "q4_0")
+    model = {"source": {"dir": str(source)}, "bundle": {"dir": str(bundle)}, "precision": "int4"}
+    prompts = {"p": {"text": tiny.WORDS}}
+    study.write({"models": {"m": model}, "prompts": prompts, "targets": {}, "matrix": []})
+    found = kvcliff.Study(study.root).judge(text=words(wide.answer(source)), temperature=0)
+    assert found.verdict != "plausible"  # the source's own tokens, which these weights would not choose
+    assert found.reason.startswith("Against the bundle's own weights")
+
+
+def test_greedy_text_that_only_four_bits_could_explain_is_suspect():
+    score = Score(
+        best_ids=(1,) * 9, gaps=(0, 0, 4, *[0] * 6), margins=(0.9,) * 9, log_sums=((0.0,) * 12,) * 9
+    )
+    spelt = Spelling("one two three", tuple(range(2, 11)), ((),) * 9)
+    found = examine_text(spelt, score, 0.0, ModelFacts(bundle_id="b", precision="int4"), Policy())
+    assert (found.verdict, found.onset) == ("suspect", 2)
 
 
 def test_a_word_that_the_model_spelt_with_other_tokens_is_no_fault():

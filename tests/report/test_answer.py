@@ -51,3 +51,15 @@ def test_the_sentence_names_the_setting_that_the_fault_follows(tmp_path):
     assert "corrupt after a prompt of 832 tokens" in answer.sentence([*lengths, squeezed])
     table = table_of(tmp_path, [run("exact"), run("corrupt", strategy="growing")])
     assert "corrupt with strategy growing, and passes with strategy fixed" in answer.sentence(table.rows)
+
+
+def test_the_sentence_names_a_prompt_an_option_or_a_second_setting_that_the_fault_needs(tmp_path):
+    good, bad = table_of(tmp_path, [run("exact", 1024), run("corrupt", 2048)]).rows
+    twin = replace(good, capacity=2048)
+    assert "corrupt with prompt p, and passes with prompt q" in answer.sentence(
+        [bad, replace(twin, prompt="q")]
+    )
+    flash = replace(twin, options='{"flash": true}')
+    assert "corrupt without options, and passes with flash=true" in answer.sentence([bad, flash])
+    rows = [twin, *(replace(each, compile_cache="evicted") for each in (good, bad))]
+    assert "at capacity 2048 with compile cache evicted, and passes up to 1024" in answer.sentence(rows)

@@ -15,7 +15,7 @@ from kvcliff.analysis.accuracy import Accuracy, accuracy_of
 from kvcliff.core.errors import KvcliffError
 from kvcliff.core.options import Options, OptionValue, shown_value, typed_value
 from kvcliff.core.proof import PASSING
-from kvcliff.core.records import Identity
+from kvcliff.core.records import Identity, TargetLimits
 from kvcliff.core.rows import Row, Table
 from kvcliff.core.settings import AXES, Settings
 
@@ -59,6 +59,8 @@ class TargetBuild:
     dismissed: list[str] = field(default_factory=list)
     notice: str | None = None  # why its passes may be stale
     choice: Choice = field(default_factory=dict)  # where its rows are only those with these options
+    limits: TargetLimits | None = None
+    text_runs: set[str] = field(default_factory=set)  # whose output came as text
 
     @property
     def versions(self) -> dict[str, str]:
@@ -128,7 +130,21 @@ class Comparison:
         faulty = [row for row in self.old.rows.values() if row.shows_fault and not row.ballast_mib]
         rate = _rate(faulty) if faulty else 1.0
         for cell in self.new.rows | self.old.rows:
-            yield classify(self.old.rows.get(cell), self.new.rows.get(cell), rate)
+            found = classify(self.old.rows.get(cell), self.new.rows.get(cell), rate)
+            doubt = found.change == "fixed" and found.old and self._blunter_test(found.old, found.row)
+            yield replace(found, change="untested", reason=doubt) if doubt else found
+
+    def _blunter_test(self, old: Row, new: Row) -> str | None:
+        """Why the old wrong tokens might have passed on the new side too."""
+        if old.onset is None or new.verdict == "exact" or new.exact_against:
+            return None
+        if self.new.limits and self.new.limits != self.old.limits:
+            return "The new side has `limits` of its own, which may be all that lets it pass."
+        if self.new.text_runs & {*new.run_ids.split()} and not self.old.text_runs >= {*old.run_ids.split()}:
+            return (
+                "The old fault showed in token ids, and the new run gave only text, which is a blunter test."
+            )
+        return None
 
     @cached_property
     def accuracy(self) -> Accuracy | None:
@@ -226,6 +242,8 @@ def builds(table: Table) -> list[TargetBuild]:
         )
         build.notice = table.notices.get(case.target) if build.is_current else None
         build.first_run, build.last_run = min(build.first_run, *started), max(build.last_run, *started)
+        build.limits = case.target_facts.limits or build.limits
+        build.text_runs.update(record.run_id for record in case.records if record.text)
         model = case.model_facts
         cell = _Cell(model.bundle_id, model.source_id, case.conversation, case.settings, entry.row.evidence)
         build.rows[cell] = entry.row

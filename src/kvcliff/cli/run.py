@@ -1,10 +1,11 @@
 """`kvcliff run`"""
 
-import itertools
 import os
+import re
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -16,6 +17,7 @@ from kvcliff.core.project import Project
 from kvcliff.pipeline.cores import DEFAULT_CORES
 from kvcliff.pipeline.scaffold import link_programs
 from kvcliff.pipeline.workflow.adapter import run_snakemake
+from kvcliff.pipeline.workflow.batch import JUDGED_NOTE
 from kvcliff.pipeline.workflow.console import run_quietly
 from kvcliff.report.escape import for_terminal
 
@@ -54,13 +56,18 @@ def command(
     if fail_on is None:
         _become_snakemake(project, context.args, show_snakemake)
     shown = ["--show-snakemake"] if show_snakemake else []
-    if status := _wait_for([sys.executable, "-P", "-m", "kvcliff", "run", *shown, *context.args]):
-        raise typer.Exit(status if status > 0 else 128 - status)
+    with tempfile.NamedTemporaryFile() as note:
+        os.environ[JUDGED_NOTE] = note.name
+        if status := _wait_for([sys.executable, "-P", "-m", "kvcliff", "run", *shown, *context.args]):
+            raise typer.Exit(status if status > 0 else 128 - status)
+        judged = os.fsdecode(note.read())
+    if not judged:
+        raise KvcliffError("--fail-on judges the tables, and this run did not write them. Ask for all of it.")
 
     from kvcliff.pipeline.problems import failure_of
     from kvcliff.pipeline.publish import stored_table
 
-    if fail_on and (failure := failure_of(stored_table(project), fail_on)):
+    if fail_on and (failure := failure_of(stored_table(Project(Path(judged))), fail_on)):
         raise KvcliffError(for_terminal(failure))
 
 
@@ -77,10 +84,14 @@ def _become_snakemake(project: Project, arguments: list[str], show_its_lines: bo
 
 def _with_configfile(arguments: list[str]) -> list[str]:
     """`--config FILE` means what it does to our other commands. `--config KEY=VALUE` stays Snakemake's."""
-    return [
-        "--configfile" if word == "--config" and "=" not in following else word
-        for word, following in itertools.zip_longest(arguments, arguments[1:], fillvalue="=")
-    ]
+    rest, result = list(arguments), []
+    while rest:
+        word = rest.pop(0)
+        if word == "--config" and rest and "=" not in rest[0]:
+            word = f"--config={rest.pop(0)}"
+        # Joined to its flag, as Snakemake would take the words after it for files too.
+        result.append(re.sub(r"^--config=(?=[^=]+$)", "--configfile=", word))
+    return result
 
 
 def _wait_for(command: list[str]) -> int:

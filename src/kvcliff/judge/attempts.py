@@ -61,6 +61,9 @@ def weigh(record: Record, finding: Finding, case: Case) -> Attempt:
     elif _is_too_short_a_sample(record, finding, case):
         verdict, symptom = "suspect", symptoms.EARLY_END
         reason = "the sample ends almost at once, where the oracle is not known to, so it shows nothing"
+    elif _breaks_off(record, finding, case):
+        verdict, symptom = "suspect", symptoms.EARLY_END
+        reason = "the text ends in mid-sentence, where the oracle would go on; the token ids would decide"
     else:
         if _is_short(record):
             reason += ", up to the end of turn" if record.chat else ", up to the end of the sequence"
@@ -132,6 +135,16 @@ def _is_too_short_a_sample(record: Record, finding: Finding, case: Case) -> bool
     ):
         return False
     return finding.score is None or finding.score.best_ids[end] not in eos_ids
+
+
+def _breaks_off(record: Record, finding: Finding, case: Case) -> bool:
+    """Text does not show its end of sequence, so how unlikely that was cannot be scored."""
+    last = (record.text or "").rstrip()[-1:]
+    known = case.reference.token_ids[len(record.token_ids) :][:1] if case.reference else ()
+    following = (finding.score.next_id,) if finding.score else known  # the oracle's own text has no score
+    goes_on = any(each not in case.model_facts.eos_ids for each in following)
+    is_sample = bool(case.settings.temperature)
+    return is_sample and _is_short(record) and goes_on and (last.isalnum() or last in (",", ":", "-"))
 
 
 def _ends_with_oracle(record: Record, finding: Finding, case: Case) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kvcliff.core.proof import Verdict
-from kvcliff.core.records import Ids, ModelFacts
+from kvcliff.core.records import Ids, ModelFacts, Precision
 from kvcliff.judge import likelihood, salad, symptoms
 from kvcliff.judge.degenerate import symptom_of_text
 from kvcliff.judge.gaps import excess_gaps, first_above, window_sums
@@ -127,6 +127,12 @@ class _ScoredText:
         for at in self._not_greedy():
             reason = f"token {at} lies {score.gaps[at]:.3g} below the oracle's best logit, {_OR_AN_EDIT}"
             yield TextFinding("suspect", reason, at)
+        if self._model.precision == "int4" and (beyond := self._not_greedy("int8")):
+            reason = (
+                f"token {beyond[0]} lies {score.gaps[beyond[0]]:.3g} below the oracle's best logit, which "
+                "4-bit weights or a fault can cause; the bundle's own weights would decide"
+            )
+            yield TextFinding("suspect", reason, beyond[0])
         if (onset := self._failing_as_ids()) is not None:
             reason = f"from token {onset} it is unlikely to have been written {self._how}, {_OR_AN_EDIT}"
             yield TextFinding("suspect", reason, onset)
@@ -151,11 +157,11 @@ class _ScoredText:
             return symptoms.Sign(symptom, gaps.index(max(gaps)), len(ids))
         return None
 
-    def _not_greedy(self) -> list[int]:
+    def _not_greedy(self, precision: Precision | None = None) -> list[int]:
         """The tokens of a greedy text that neither rounding nor another spelling explains."""
         if self._temperature:
             return []
-        limit = self._policy.limits(self._model.precision).max_gap
+        limit = self._policy.limits(precision or self._model.precision).max_gap
         return [
             at
             for at, gap in enumerate(excess_gaps(self._score, self._model.precision))

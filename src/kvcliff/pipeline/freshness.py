@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 
 from kvcliff._util.files import listing, write_atomic
+from kvcliff._util.hashing import sha256_of_file
 from kvcliff._util.resources import PACKAGE
 from kvcliff.core.project import Project
 from kvcliff.core.records import Frozen
@@ -21,7 +22,7 @@ class Summary(Frozen):
 
 class _Stamp(Frozen):
     inputs: str
-    outputs: dict[str, tuple[int, int] | None]
+    outputs: dict[str, str | None]
     summary: Summary
 
 
@@ -40,22 +41,23 @@ def fingerprint(project: Project, snapshot: Snapshot, ledger: Listing) -> str:
     return digest.hexdigest()
 
 
-def _stat(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None
+def _digest(path: Path) -> str | None:
+    """Of its content, since Snakemake touches a file that is asked for by name."""
+    return sha256_of_file(path) if path.is_file() else None
 
 
 def stamp(project: Project, inputs: str, outputs: list[str], summary: Summary) -> None:
     """Notes which inputs the files of results/ were just written from."""
-    stats = {name: _stat(project.results / name) for name in outputs}
-    content = _Stamp(inputs=inputs, outputs=stats, summary=summary).model_dump_json()
+    digests = {name: _digest(project.results / name) for name in outputs}
+    content = _Stamp(inputs=inputs, outputs=digests, summary=summary).model_dump_json()
     write_atomic(project.work / "published.json", content, durable=False)
 
 
 def summary_if_fresh(project: Project, inputs: str) -> Summary | None:
-    """The last run's summary, if its inputs are these and its files are untouched."""
+    """The last run's summary, if its inputs are these and its files are unchanged."""
     try:
         last = _Stamp.model_validate_json((project.work / "published.json").read_bytes())
     except (OSError, ValueError):
         return None
-    intact = all(_stat(project.results / name) == stat for name, stat in last.outputs.items())
+    intact = all(_digest(project.results / name) == known for name, known in last.outputs.items())
     return last.summary if last.inputs == inputs and intact else None

@@ -2,7 +2,8 @@
 
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,9 +16,9 @@ from kvcliff.core.protocol import storable
 from kvcliff.core.records import Cell, Ids, Settings
 from kvcliff.exchange.secondhand.decoding import decode, without_colour
 from kvcliff.judge.text import Spelling, TextFinding, examine_text
-from kvcliff.models.oracle.data import Score
-from kvcliff.models.oracle.jobs import Wanted, compute
-from kvcliff.models.oracle.store import OracleStore, score_name
+from kvcliff.models.oracle.data import Score, WeightsCheck
+from kvcliff.models.oracle.jobs import Passage, Wanted, compute
+from kvcliff.models.oracle.store import WEIGHTS, OracleStore, own_folder, score_name
 from kvcliff.models.prompts.chat import ChatPrompt
 from kvcliff.models.prompts.spelling import TRIMMED, ids_of, rivals_of
 from kvcliff.models.prompts.tokenizer import load_definition
@@ -27,6 +28,7 @@ from kvcliff.report.escape import for_terminal
 
 _BEST_FIRST = ("plausible", "suspect", "corrupt")
 _SHOWN_TOKENS = 16
+_PASTED_BLANKS = 32  # more white space at the end than this is the model's own
 _OPENING_TOKENS = 4  # enough to tell which white space a text has lost
 
 
@@ -79,7 +81,8 @@ class TextJudge:
             )
         self._oracle, self._tokenizer = self._model.oracle, tokenizer
         self._speller = load_definition(tokenizer.definition)
-        self._scores: dict[tuple[Ids, Ids], Score] = {}
+        self._scores: dict[Passage, Score] = {}
+        self._own_scores: dict[Passage, Score] = {}  # by a 4-bit bundle's weights, where they can be read
 
     def named(self, prompt: str) -> list[Opening]:
         """A prompt of the config."""
@@ -119,7 +122,9 @@ class TextJudge:
             ]
             for text, own in zip(texts, spellings, strict=True)
         ]
-        self._score([(each.ids, ids) for readings in chosen for each, ids in readings])
+        whole = [(each.ids, ids) for readings in chosen for each, ids in readings]
+        self._score(whole)
+        self._score_by_own_weights(whole)
         return [
             min((self._judged(*reading, text) for reading in readings), key=_merit)
             for text, readings in zip(texts, chosen, strict=True)
@@ -132,7 +137,9 @@ class TextJudge:
     def _spellings(self, opening: Opening, words: str) -> list[Ids]:
         """The text's ids, with each kind of white space that it may have lost at its start."""
         prompt = self._speller.decode(opening.ids)
-        words = words.replace("\r\n", "\n").rstrip()
+        words = words.replace("\r\n", "\n")
+        if not words.strip() or len(words) - len(words.rstrip()) <= _PASTED_BLANKS:
+            words = words.rstrip()
         if not opening.end_ids and words.startswith(prompt) and words != prompt:  # many programs echo it
             words = words.removeprefix(prompt)
         spaces = (
@@ -150,22 +157,42 @@ class TextJudge:
         return sum(self._scores[opening.ids, ids[:_OPENING_TOKENS]].gaps)
 
     def _judged(self, opening: Opening, ids: Ids, text: Text) -> Judged:
-        facts = self._model.facts
-        score = self._scores[opening.ids, ids].under(facts.rope_factors, len(opening.ids) + len(ids))
+        facts, own = self._model.facts, self._own_scores.get((opening.ids, ids))
+        score = (own or self._scores[opening.ids, ids]).under(facts.rope_factors, len(opening.ids) + len(ids))
+        if own:  # as for a run, only the runtime's rounding is left
+            facts = facts.model_copy(update={"precision": "int8"})
         spelt = Spelling(words := self.spelt(ids), ids, rivals_of(self._speller, words, ids))
         finding = examine_text(spelt, score, text.temperature, facts, self._planner.config.judge)
-        return Judged(finding._replace(reason=finding.reason + opening.note), ids)
+        reason = "against the bundle's own weights, " * bool(own) + finding.reason + opening.note
+        if ids[-1] in opening.end_ids and len(ids_of(self._speller, text.words.strip())) > len(ids) + 1:
+            reason += "; what follows its end of turn was not read"
+        return Judged(finding._replace(reason=reason), ids)
 
-    def _score(self, passages: Sequence[tuple[Ids, Ids]]) -> None:
+    def _score(self, passages: Sequence[Passage]) -> None:
         missing = set(passages) - self._scores.keys()
+        with self._computed(Wanted(scores=missing)) as store:
+            self._scores |= _stored(store, self._oracle.source.id, missing)
+
+    def _score_by_own_weights(self, passages: Sequence[Passage]) -> None:
+        facts = self._model.facts
+        if facts.precision != "int4" or facts.yardstick != "own":
+            return
+        with self._computed(Wanted(own_scores={facts.bundle_id: set(passages)})) as store:
+            folder = own_folder(self._oracle.source.id, facts.bundle_id)
+            check = store.get(WeightsCheck, folder, WEIGHTS, None)
+            if check and check.state == "rounded":
+                self._own_scores |= _stored(store, folder, passages)
+
+    @contextmanager
+    def _computed(self, wanted: Wanted) -> Iterator[OracleStore]:
         with tempfile.TemporaryDirectory() as folder:
             project = _Unstored(**vars(self._planner.project), folder=Path(folder))
-            compute(project, self._oracle, Wanted(scores=missing), here=True)
-            store = OracleStore(project.oracle)
-            for passage in missing:
-                score = store.get(Score, self._oracle.source.id, score_name(*passage), None)
-                assert score
-                self._scores[passage] = score
+            compute(project, self._oracle, wanted, here=True)
+            yield OracleStore(project.oracle)
+
+
+def _stored(store: OracleStore, folder: str, passages: Iterable[Passage]) -> dict[Passage, Score]:
+    return {each: score for each in passages if (score := store.get(Score, folder, score_name(*each), None))}
 
 
 def read_output(path: Path) -> str:

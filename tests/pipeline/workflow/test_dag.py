@@ -45,6 +45,7 @@ def test_each_stage_is_a_target_and_the_views_show_the_whole_study(study, tiny_l
     assert len(kept) == 2 and all("16 tokens" in text for text in kept)
 
     study.measure()
+    study.kvcliff("run", "pin", "run", "score", "results/junit.xml")  # with nothing left for them to do
     graph = study.run("kvcliff", "run", "--rulegraph").stdout
     assert set(re.findall(r'label = "(\w+)"', graph)) >= STAGES
     finished = summary(study)
@@ -58,6 +59,15 @@ def test_each_stage_is_a_target_and_the_views_show_the_whole_study(study, tiny_l
     assert "Missing metadata for file results" not in study.snakemake("--report", "page.html").output
     assert "verdicts.csv" in (study.root / "page.html").read_text()
     assert phone.runs == 2
+
+
+def test_fail_on_never_judges_tables_that_the_run_did_not_write(study, tiny_llama):
+    phone = study.device()
+    study.write(replay_config(tiny_llama, {"phone": phone}, capacity=1024))
+    study.measure()
+    phone.set(identity={"os_build": "24C3"}, corrupt=True)
+    done = study.kvcliff("run", "--fail-on", "unproven", "--config=config.yaml", "run", ok=False)
+    assert "tokens 16: corrupt" in done.output and "did not write them" in done.stderr
 
 
 def test_forcing_runs_nothing_and_an_unknown_config_key_is_named(study, tiny_llama):

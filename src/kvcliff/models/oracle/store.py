@@ -39,30 +39,30 @@ def score_name(prompt_ids: Sequence[int], token_ids: Sequence[int]) -> str:
 
 
 class OracleStore:
-    """Reads and writes the oracle's answers, as `<subfolder>/<name>.<libraries>.<digest>.json`.
+    """Reads and writes the oracle's answers, as `<shelf>/<name>.<libraries>.<digest>.json`.
 
-    `subfolder` is the id of the model's source, an `own_folder` or, for a published oracle, the
-    id of its bundle.
+    `shelf`, a released name, is the subfolder: the id of the model's source, an `own_folder` or,
+    for a published oracle, the id of its bundle.
     `name` comes from `reference_name` or `score_name`, and `libraries` from `Oracle.libraries_key`.
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._indexes: dict[str, dict[str, dict[str, Path]]] = {}  # by subfolder, name and versions
-        self._checked: set[str] = set()  # the subfolders that hold a self-checked answer
+        self._indexes: dict[str, dict[str, dict[str, Path]]] = {}  # by shelf, name and versions
+        self._checked: set[str] = set()  # the shelfs that hold a self-checked answer
         self._loaded: dict[Path, Reference | Score | WeightsCheck] = {}
 
-    def has(self, subfolder: str, name: str, libraries: str | None, *, any_version: bool = False) -> bool:
+    def has(self, shelf: str, name: str, libraries: str | None, *, any_version: bool = False) -> bool:
         """Whether an answer by these `libraries` is stored (by any, with `any_version` or None)."""
-        versions = self._versions(subfolder, name, libraries)
+        versions = self._versions(shelf, name, libraries)
         return libraries in versions if libraries and not any_version else bool(versions)
 
-    def get(self, kind: type[Stored], subfolder: str, name: str, libraries: str | None) -> Stored | None:
+    def get(self, kind: type[Stored], shelf: str, name: str, libraries: str | None) -> Stored | None:
         """The stored answer by these `libraries`, else one by other versions, else None.
 
         Falling back lets an old run keep its verdict after an upgrade, without the weights.
         """
-        versions = self._versions(subfolder, name, libraries)
+        versions = self._versions(shelf, name, libraries)
         path = versions.get(libraries or "") or next(iter(versions.values()), None)
         if path is None:
             return None
@@ -70,28 +70,28 @@ class OracleStore:
         assert isinstance(value, kind)
         return value
 
-    def add(self, subfolder: str, name: str, libraries: str, value: Reference | Score | WeightsCheck) -> None:
+    def add(self, shelf: str, name: str, libraries: str, value: Reference | Score | WeightsCheck) -> None:
         """Stores an answer. It never replaces another."""
         unused = (
             None if getattr(value, "switch", None) else set(OracleAnswer.model_fields)
         )  # they are for LongRoPE
         content = value.model_dump_json(exclude=unused).encode() + b"\n"
-        path = self.folder / subfolder / f"{name}.{libraries}.{_digest(content)}.json"
+        path = self.folder / shelf / f"{name}.{libraries}.{_digest(content)}.json"
         if not path.exists():
             write_once(path, content)
-            self._indexes.pop(subfolder, None)
+            self._indexes.pop(shelf, None)
 
-    def _versions(self, subfolder: str, name: str, libraries: str | None) -> dict[str, Path]:
+    def _versions(self, shelf: str, name: str, libraries: str | None) -> dict[str, Path]:
         """The usable files of one answer, by library versions."""
-        if subfolder not in self._indexes:
-            index = self._indexes[subfolder] = {}
-            for path in sorted((self.folder / subfolder).glob("*.*.*.json")):
+        if shelf not in self._indexes:
+            index = self._indexes[shelf] = {}
+            for path in sorted((self.folder / shelf).glob("*.*.*.json")):
                 stored, version, *_ = path.name.split(".")
                 index.setdefault(stored, {}).setdefault(version, path)
                 if version.startswith(CHECKED):
-                    self._checked.add(subfolder)
-        versions = self._indexes[subfolder].get(name, {})
-        if subfolder in self._checked or (libraries or "").startswith(CHECKED):
+                    self._checked.add(shelf)
+        versions = self._indexes[shelf].get(name, {})
+        if shelf in self._checked or (libraries or "").startswith(CHECKED):
             return {version: path for version, path in versions.items() if version.startswith(CHECKED)}
         return versions
 

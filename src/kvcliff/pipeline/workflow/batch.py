@@ -28,6 +28,9 @@ STAGE_OF_RULE = {
     "verdicts": "tables",
 }
 PREPARED_BATCH = "KVCLIFF_BATCH"  # a variable that hands Snakemake a batch whose jobs are already written
+JUDGED_NOTE = "KVCLIFF_JUDGED"  # a variable that names a file, for the folder whose tables a run made current
+NOTHING = "nothing"  # the job that stands for a rule that has none
+DEVICE_PREFIX = "device_"  # of the resource that a device is
 _KEEP_FAILED_S = 14 * 86400
 
 

@@ -25,7 +25,16 @@ from kvcliff.pipeline.record_cache import all_records
 from kvcliff.pipeline.scaffold import project_for
 from kvcliff.pipeline.workflow import console
 from kvcliff.pipeline.workflow.adapter import Adapter, Past
-from kvcliff.pipeline.workflow.batch import PREPARED_BATCH, STAGE_OF_RULE, Batch, Job, remove_old_batches
+from kvcliff.pipeline.workflow.batch import (
+    DEVICE_PREFIX,
+    JUDGED_NOTE,
+    NOTHING,
+    PREPARED_BATCH,
+    STAGE_OF_RULE,
+    Batch,
+    Job,
+    remove_old_batches,
+)
 from kvcliff.pipeline.workflow.full_disk import FullDiskNote
 from kvcliff.pipeline.workflow.lifeline import hold_lifeline
 from kvcliff.pipeline.workflow.overview import lay_out_whole_study
@@ -67,7 +76,7 @@ class Pipeline:
                 hold_lifeline(self.batch, self._until_exit)
             self._snakemake.limit(BUSY_CORES, machine_cores(), here_only=True)
             for name in self._resource_names.get("cell", ()):
-                if name.startswith("device_"):
+                if name.startswith(DEVICE_PREFIX):
                     self._snakemake.limit(name, 1)
             self._snakemake.accept_as_targets(STAGE_OF_RULE, self._files_of)
             self._snakemake.before_running(self._begin)
@@ -111,9 +120,14 @@ class Pipeline:
         self.goal = [self.batch.receipt(job.id) for job in jobs if job.id not in awaited]
 
     def _files_of(self, rule: str) -> list[str]:
-        """With no file to make, Snakemake would fall back on the whole study, so it gets one that exists."""
-        receipts = [self.batch.receipt(job.id) for job in self._jobs if job.stage == STAGE_OF_RULE[rule]]
-        return receipts or [self.batch.project.shown(self.batch.snapshot)]
+        """With no file to make, Snakemake would fall back on the whole study, so it gets one that is done."""
+        stage = STAGE_OF_RULE[rule]
+        jobs = [job for job in self._jobs if job.stage == stage]
+        if not jobs:
+            jobs = [Job(stage, NOTHING, "Nothing to do")]
+            self.batch.add(jobs[0])
+            (self.batch.project.root / self.batch.receipt(jobs[0].id)).touch()
+        return [self.batch.receipt(job.id) for job in jobs]
 
     def _begin(self, is_dry_run: bool) -> None:
         if self._snakemake.is_forced("run"):
@@ -176,7 +190,7 @@ class Pipeline:
         """A rule's resources: each that some job of the stage has."""
 
         def value(name: str) -> Callable[[Wildcards], int | str | None]:
-            unused = 0 if name == BUSY_CORES or name.startswith("device_") else None
+            unused = 0 if name == BUSY_CORES or name.startswith(DEVICE_PREFIX) else None
             return self._of(stage, lambda job: job.resources.get(name, unused))
 
         return {name: value(name) for name in sorted(self._resource_names.get(stage, ()))}
@@ -213,6 +227,8 @@ class Pipeline:
         if self._ran:
             if self.batch.summary.exists():
                 summary = Summary.model_validate_json(self.batch.summary.read_bytes())
+                if note := os.environ.get(JUDGED_NOTE):
+                    Path(note).write_bytes(os.fsencode(self.batch.project.root))
             print(
                 f"\n{summary.text or 'The tables were not asked for. `kvcliff run` writes them.'}", flush=True
             )

@@ -62,6 +62,7 @@ def following(batch: Batch, jobs: Sequence[Job], terminal: TextIO) -> Iterator[N
         finally:
             is_over.set()
             thread.join()
+            follower.look()
 
 
 class _Follower:

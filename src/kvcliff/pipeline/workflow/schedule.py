@@ -13,7 +13,7 @@ from kvcliff.pipeline.cores import free_threads
 from kvcliff.pipeline.plan import Run, reasons, task_for
 from kvcliff.pipeline.planner import Planner
 from kvcliff.pipeline.snapshot import Snapshot
-from kvcliff.pipeline.workflow.batch import Job
+from kvcliff.pipeline.workflow.batch import DEVICE_PREFIX, Job
 from kvcliff.report.escape import for_terminal
 
 LOGS, TABLES = "logs/all", "tables/all"
@@ -116,7 +116,7 @@ def _resources(configured: Mapping[str, str]) -> dict[str, int | str]:
 
 def device_resource(run: Run, lock: str | None = None) -> str:
     """The Snakemake resource that keeps two jobs off one device."""
-    return f"device_{lock or run.identity.device}"
+    return f"{DEVICE_PREFIX}{lock or run.identity.device}"
 
 
 def _cell_jobs(

@@ -9,7 +9,7 @@ import sys
 
 from kvcliff.core.errors import KvcliffError, is_disk_full, plain_message, reported_plainly
 from kvcliff.core.project import Project
-from kvcliff.pipeline.workflow.batch import Batch
+from kvcliff.pipeline.workflow.batch import NOTHING, Batch
 from kvcliff.pipeline.workflow.full_disk import FullDiskNote
 from kvcliff.pipeline.workflow.lifeline import follow_lifeline
 
@@ -33,7 +33,8 @@ def main(stage: str, batch_id: str, name: str = "") -> None:
     job = batch.job(f"{stage}/{name}")
     batch.note_event("started", job)
     try:
-        STAGES[stage](batch, job)
+        if name != NOTHING:
+            STAGES[stage](batch, job)
         (batch.project.root / batch.receipt(job.id)).touch()
     except KvcliffError as error:
         batch.note_failure(job, str(error))

@@ -10,6 +10,7 @@ from kvcliff.report.labels import counted, with_options
 
 _WORST_FIRST = ("corrupt", "flaky", "crashed", "hung", "suspect", "truncated", "capped", "refused")
 _TOO_FAST = "too fast"
+_AXES = (*BUILT_IN, "prompt", "option_set")
 _COMPARED = 16  # failing rows, each with every other row
 
 
@@ -42,10 +43,10 @@ def _passing_twins(row: Row, rows: Sequence[Row]) -> dict[str, Row]:
     """For each setting, the nearest passing row that differs from `row` in that alone."""
     twins = {}
     for other in sorted(rows, key=lambda each: (each.prompt_tokens or 0, each.tokens or 0)):
-        differing = [name for name in BUILT_IN if getattr(other, name) != getattr(row, name)]
-        if other.proves_health and other.prompt == row.prompt and len(differing) == 1:
+        differing = [name for name in _AXES if getattr(other, name) != getattr(row, name)]
+        if other.proves_health and len(differing) == 1:
             (name,) = differing
-            if name not in twins or getattr(other, name) < getattr(row, name):
+            if name not in twins or (name in BUILT_IN and getattr(other, name) < getattr(row, name)):
                 twins[name] = other
     return twins
 
@@ -53,26 +54,35 @@ def _passing_twins(row: Row, rows: Sequence[Row]) -> dict[str, Row]:
 def _setting(row: Row, name: str) -> str:
     if name == "fill":
         return f"after a prompt of {counted(row.prompt_tokens or 0, 'token')}"
+    if name == "option_set":
+        return f"with {row.option_set}" if row.option_set else "without options"
     return f"with {name.replace('_', ' ')} {getattr(row, name)}"
 
 
-def _failure(rows: Sequence[Row], trouble: str) -> str:
+def _failure(rows: Sequence[Row], trouble: str, ran: Sequence[Row]) -> str:
+    """`rows` are those of one bundle, build and set of options, among all that `ran`."""
     failing = [row for row in rows if _trouble(row) == trouble]
     first = _smallest_first(failing)[0]
     state = {"crashed": "crashed", "hung": "hung", _TOO_FAST: "decodes"}.get(trouble, f"is {trouble}")
-    subject = with_options(f"{first.model} on {first.target} ({first.build_name})", first.option_set)
+    build = f"{first.model} on {first.target} ({first.build_name})"
+    subject = with_options(build, first.option_set)
     if first.dynamic_cache and first.shows_fault:  # its capacity means nothing
         place = min((row.prompt_tokens or 0) + (row.trusted_tokens or 0) for row in failing)
         return f"{subject} {state} at token {place} of a conversation{', too fast' * first.impossible_speed}"
+    alike = [row for row in ran if row.build_key[:-1] == first.build_key[:-1]]
     paired = [
-        (row, twins) for row in _smallest_first(failing)[:_COMPARED] if (twins := _passing_twins(row, rows))
+        (row, twins) for row in _smallest_first(failing)[:_COMPARED] if (twins := _passing_twins(row, alike))
     ]
     if paired and "capacity" not in paired[0][1]:  # not the capacity but another setting is seen to matter
         first, twins = paired[0]
-        name = "fill" if "fill" in twins else next(iter(twins))
+        name = "fill" if "fill" in twins else min(twins, key=_AXES.index)
+        subject = build if name == "option_set" else subject
         state += f" {_setting(first, name)}{', at an impossible speed' * first.impossible_speed}"
         return f"{subject} {state}, and passes {_setting(twins[name], name)}, at capacity {first.capacity}"
     sentence = f"{subject} {state} at {_capacities(failing)}"
+    for name in paired[0][1] if paired else ():
+        if name not in ("capacity", "option_set") and len({getattr(row, name) for row in failing}) == 1:
+            sentence += f" {_setting(first, name)}"
     if all(row.fails_past_capacity for row in failing):
         sentence += ", once the cache is full"
     if any(row.impossible_speed for row in failing):
@@ -115,7 +125,10 @@ def headline(rows: Sequence[Row], checks: Sequence[Json] = ()) -> tuple[str, Row
             rest = f"; elsewhere, {counted(others, 'cell')} did not pass" if others else ""
             first = _smallest_first(row for row in newest if _trouble(row) == trouble)[0]
             check = _check_of(first, checks)
-            return f"{opening}{_of_check(check, first) if check else _failure(newest, trouble)}{rest}.", first
+            return (
+                f"{opening}{_of_check(check, first) if check else _failure(newest, trouble, ran)}{rest}.",
+                first,
+            )
     plainest = _under_plainest_options(ran)
     more = counted(len(ran) - len(plainest), "more cell")
     rest = f"; under other options, no fault shows in {more}" if len(plainest) < len(ran) else ""
