@@ -64,3 +64,13 @@ def test_a_failure_that_never_comes_back_costs_few_runs_and_claims_no_edge():
     diagnosis = fault.investigate(rng)
     assert (diagnosis.last_good, diagnosis.confidence) == (None, None) and fault.runs < 60
     assert "too seldom" in diagnosis.notes[0]
+
+
+@pytest.mark.parametrize("number", [14, 27, 67])
+def test_an_edge_at_the_bad_end_of_a_simplified_cell_is_found_in_150_runs(number):
+    rng = random.Random(f"3 flaky 0.4 {number}")
+    scene = faults.Scene.random(rng)
+    fault = faults.flaky(scene, 0.4, 0.4)
+    found = fault.investigate(rng)
+    assert (found.last_good + 1, found.first_bad) == (scene.edge, scene.question.bad)
+    assert fault.runs <= 150

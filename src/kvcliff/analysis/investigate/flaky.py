@@ -71,6 +71,8 @@ def _follow_flaky(reader: EvidenceReader, diagnosis: Conclusion) -> None:
     question = diagnosis.question
     if question.is_of_size:
         question = diagnosis.question = simplify(reader, question)
+        # With one failure and no rate, no number of passes below it could clear a size.
+        _measure_rate(reader, question.at(question.bad), question.extra_runs)
     diagnosis.first_bad = question.bad
     while (edge := find_flaky_edge(reader, question)) is None:
         diagnosis.first_bad = None
