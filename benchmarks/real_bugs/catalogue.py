@@ -69,5 +69,5 @@ BUGS = [
     Bug("onnx-gemma2-layers", None, "gemma2",
         onnx_genai("0.11.4", engine="1.24.1"), _ONNX, edge=128),
     Bug("onnx-linear-rope", "microsoft/onnxruntime-genai#2142", "llama-linear",
-        onnx_genai("0.11.4", engine="1.24.1"), _ONNX, edge=None),
+        onnx_genai("0.11.4", engine="1.24.1"), None, edge=None),
 ]  # fmt: skip
