@@ -14,6 +14,7 @@ from kvcliff.judge.text import Spelling, examine_text
 from kvcliff.models.forms.gguf_file import write_gguf
 from kvcliff.models.oracle.data import Score
 from kvcliff.models.prompts.spelling import ids_of, rivals_of
+from kvcliff.pipeline.texts import read_output
 from support import tiny, wide
 
 # Gives the text of the file that is named after the cell's capacity.
@@ -70,6 +71,8 @@ def test_pasted_text(study, texts):
     for temperature in ([], ["--temperature", "0"], ["--temperature", "1"]):
         assert judge("salad", *temperature) == ("corrupt", 8, 1)
     assert kvcliff.Study(study.root).judge(text=f"{tiny.WORDS} {texts['good']}").tokens == 32  # with an echo
+    (study.root / "copied.txt").write_text(texts["good"].replace(" ", "\xa0"), encoding="utf-8")
+    assert read_output(study.root / "copied.txt") == texts["good"]
     assert not list(study.root.glob("results/oracle/*/*"))
     (study.root / "empty.txt").write_text(" \n")
     assert "is empty" in study.kvcliff("judge", "--text", "empty.txt", ok=False).stderr

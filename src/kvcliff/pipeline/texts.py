@@ -206,7 +206,7 @@ def read_output(path: Path) -> str:
         ) from None
     if len(content) > limits.MIB:
         raise KvcliffError(f"{path} is over the limit of 1 MiB. Give one output of the model.")
-    return without_colour(decode(content))
+    return without_colour(decode(content)).replace("\xa0", " ")  # as a copy from a web page has them
 
 
 def verdict_on(
