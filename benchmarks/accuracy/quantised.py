@@ -1,6 +1,6 @@
 """The judge on real quantised llama.cpp: `python benchmarks/accuracy/quantised.py`.
 
-The first run takes about 30 core-minutes and needs `scripts/env llama-cpp`. It keeps its files, outputs
+The first run takes about 90 core-minutes and needs `scripts/env llama-cpp`. It keeps its files, outputs
 and scores in ~/.cache/kvcliff-benchmarks. With `tuning` it shows only the prompts that set the limits.
 """
 
