@@ -1,7 +1,7 @@
 """Running one of this package's modules in any interpreter, kvcliff installed there or not.
 
 Such a module may import only the standard library, the libraries of its own environment, and
-those kvcliff modules that do the same (`core.errors`, `_util.files`, `_util.hashing`, `runners.sdk`).
+those kvcliff modules that do the same (such as `core.errors`, `_util.files` and `runners.sdk`).
 """
 
 from __future__ import annotations

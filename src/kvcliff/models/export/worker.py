@@ -14,6 +14,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from kvcliff._util.collector import collect_rarely
 from kvcliff._util.files import PARTIAL_SUFFIX
 from kvcliff.core.errors import KvcliffError, reported_plainly
 from kvcliff.models.export.architecture import read_architecture
@@ -55,5 +56,6 @@ if __name__ == "__main__":
         "ignore", r"coreai-torch has only been validated with torch<=(\S+); found torch \1\+"
     )
     warnings.filterwarnings("ignore", category=FutureWarning)
+    collect_rarely()
     with reported_plainly():
         export(json.loads(Path(sys.argv[1]).read_bytes()))

@@ -16,6 +16,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from kvcliff._util.collector import collect_rarely
 from kvcliff._util.files import write_atomic
 from kvcliff.core.errors import KvcliffError, reported_plainly
 
@@ -79,4 +80,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    collect_rarely()
     main()
