@@ -125,3 +125,12 @@ def test_private_strings_never_reach_results(study, run_matrix, tiny_llama):
         each for each in (udid, name, "someone", secret, "hf_aaa", str(study.root)) if each in written
     ] == []
     assert "GPU fault" in next(study.root.glob("results/ledger/**/*.log")).read_text()
+
+
+def test_the_report_holds_equal_outputs_once_under_a_published_oracle(study, tiny_llama):
+    study.write(replay_config(tiny_llama, {"phone": study.device()}, capacity=[100, 101, 102]))
+    study.measure()
+
+    page = (study.root / "results/report.html").read_text()
+    data = json.loads(page.partition('type="application/json">')[2].partition("</script>")[0])
+    assert [each["output"] for each in data["details"]] == [0, 0, 0]

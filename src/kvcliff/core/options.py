@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from pydantic import GetCoreSchemaHandler
@@ -42,6 +43,7 @@ class Options(Mapping[str, OptionValue]):
         self.json = json.dumps(self._values, ensure_ascii=False)
 
     @classmethod
+    @lru_cache(maxsize=1024)  # a table has few sets, and asks for one at each row
     def from_json(cls, text: str | None) -> "Options":
         """The set in an `options` column. An empty cell holds none."""
         values = json.loads(text or "{}")

@@ -86,16 +86,13 @@ def _published(
     model: StudyModel | None, facts: ModelFacts, prompt_ids: Ids, store: OracleStore
 ) -> Reference | None:
     if model:
-        return dict(published_references(model)).get(prompt_ids)
+        return model.references.get(prompt_ids)
     return store.get(Reference, facts.bundle_id, reference_name(prompt_ids), PUBLISHED)
 
 
 def published_references(model: StudyModel) -> Iterator[tuple[Ids, Reference]]:
     """Each prompt that the model's published oracle covers, with its tokens."""
-    for each in model.published.references if model.published else ():
-        credit = model.published and model.published.credit
-        reference = Reference(token_ids=tuple(each.token_ids), margins=tuple(each.margins), credit=credit)
-        yield tuple(each.prompt_ids), reference
+    return iter(model.references.items())
 
 
 def _outputs_to_score(
@@ -218,8 +215,8 @@ def _case(
         facts = facts.model_copy(update={"eos_ids": last.chat.end_ids})
     target = snapshot.targets.get(cell.target)
     target_facts = target.facts if target else last.target_facts
-    if not is_current:
-        target_facts = target_facts.model_copy(update={"abilities": _abilities_then(last, target_facts)})
+    if not is_current and (abilities := _abilities_then(last, target_facts)) != target_facts.abilities:
+        target_facts = target_facts.model_copy(update={"abilities": abilities})
     planted = any(record.target_facts.planted for record in records)
     if target_facts.planted != planted:  # what a run was is a fact of the run, not of today's config
         target_facts = target_facts.model_copy(

@@ -1,13 +1,15 @@
 """All that the table needs from the config and the probes. It is kept as results/study.json."""
 
 import json
+from functools import cached_property
 from pathlib import Path
 
 from kvcliff.config.models import PublishedOracle
 from kvcliff.config.reported import Report
 from kvcliff.core.errors import KvcliffError
-from kvcliff.core.records import Cell, Frozen, ModelFacts, Precision, TargetFacts
+from kvcliff.core.records import Cell, Frozen, Ids, ModelFacts, Precision, TargetFacts
 from kvcliff.judge.policy import Policy
+from kvcliff.models.oracle.data import Reference
 from kvcliff.pipeline.first_seen import FirstSeen
 from kvcliff.pipeline.probing import TargetState
 
@@ -22,6 +24,18 @@ class StudyModel(Frozen):
     bytes_per_token: float | None = None
     published: PublishedOracle | None = None
     libraries: str | None = None  # the key of the oracle's library versions
+
+    @cached_property
+    def references(self) -> dict[Ids, Reference]:
+        """The published oracle's tokens, by prompt. Cases that share one also share the judge's work."""
+        if not self.published:
+            return {}
+        return {
+            tuple(each.prompt_ids): Reference(
+                token_ids=tuple(each.token_ids), margins=tuple(each.margins), credit=self.published.credit
+            )
+            for each in self.published.references
+        }
 
 
 class StudyTarget(Frozen):

@@ -1,15 +1,20 @@
 """A row in words, and the sections that Markdown and the terminal group rows in."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
 
 from kvcliff.config.limits import MIB
 from kvcliff.core.options import Options
 from kvcliff.core.protocol import GpuUse
 from kvcliff.core.rows import Evidence, Row
 from kvcliff.core.settings import DEFAULTS, Settings, in_words
+
+_setting_columns = attrgetter(*DEFAULTS)
 
 
 def counted(number: int, noun: str) -> str:
@@ -22,14 +27,17 @@ def with_options(subject: str | None, options: Options) -> str:
     return f"{subject} with {options}" if options else str(subject)
 
 
-def _unusual(values: Row | Settings, leave_out: Collection[str]) -> list[str]:
+def _values(columns: Sequence[Any]) -> dict[str, Any]:
+    values = dict(zip(DEFAULTS, columns, strict=True))
+    return values | {"options": Options.from_json(values["options"])}
+
+
+def _unusual(values: Mapping[str, Any], leave_out: Collection[str]) -> list[str]:
     """Each setting that is known and is not its default, in words."""
-    options = values.option_set if isinstance(values, Row) else values.options
-    known = {name: getattr(values, name) for name in DEFAULTS} | {"options": options}
     return [
-        in_words(name, value)
-        for name, value in known.items()
-        if name not in leave_out and value not in (None, DEFAULTS[name])
+        in_words(name, values[name])
+        for name, default in DEFAULTS.items()
+        if name not in leave_out and values[name] not in (None, default)
     ]
 
 
@@ -39,7 +47,7 @@ def run(settings: Settings, prompt_tokens: int) -> str:
         f"{settings.strategy} {settings.capacity}",
         settings.compile_cache == "evicted" and "evicted",
         settings.temperature and f"sampled at {settings.temperature:g}",
-        *_unusual(settings, ("strategy", "compile_cache", "temperature", "tokens", "fill")),
+        *_unusual(vars(settings), ("strategy", "compile_cache", "temperature", "tokens", "fill")),
         f"{settings.tokens} tokens after a prompt of {prompt_tokens}",
     ]
     return ", ".join(str(part) for part in parts if part)
@@ -47,14 +55,19 @@ def run(settings: Settings, prompt_tokens: int) -> str:
 
 def settings(row: Row) -> list[str]:
     """How the cell ran, leaving out what is unknown or usual."""
-    first = ("compile_cache", "temperature")
+    return list(_settings_in_words(*_setting_columns(row)))
+
+
+@lru_cache(maxsize=1024, typed=True)  # most rows differ only in their capacity or build
+def _settings_in_words(*columns: Any) -> tuple[str, ...]:
+    values, first = _values(columns), ("compile_cache", "temperature")
     parts = [
-        row.strategy,
-        *_unusual(row, DEFAULTS.keys() - first),
-        row.tokens and in_words("tokens", row.tokens),
-        *_unusual(row, ("strategy", "tokens", *first)),
+        values["strategy"],
+        *_unusual(values, DEFAULTS.keys() - first),
+        values["tokens"] and in_words("tokens", values["tokens"]),
+        *_unusual(values, ("strategy", "tokens", *first)),
     ]
-    return [str(part) for part in parts if part]
+    return tuple(str(part) for part in parts if part)
 
 
 def cell(row: Row) -> str:
@@ -127,7 +140,7 @@ def not_run(rows: Sequence[Row]) -> list[Row]:
 
 def cache_words(row: Row) -> str:
     """The strategy, with each setting that is not the usual one."""
-    return ", ".join([row.strategy or "?", *_unusual(row, ("strategy", "tokens"))])
+    return ", ".join([row.strategy or "?", *_unusual(_values(_setting_columns(row)), ("strategy", "tokens"))])
 
 
 def speed_words(row: Row) -> str:
